@@ -1,0 +1,20 @@
+# Flags for Ballast's own targets. None of them reaches a project that uses Ballast.
+find_program(BALLAST_CCACHE ccache)
+if(BALLAST_CCACHE AND PROJECT_IS_TOP_LEVEL AND NOT DEFINED CMAKE_CXX_COMPILER_LAUNCHER)
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${BALLAST_CCACHE})
+  set(CMAKE_CUDA_COMPILER_LAUNCHER ${BALLAST_CCACHE})
+endif()
+
+if(CMAKE_VERSION VERSION_LESS 3.25.2)  # Debian 12's does not know that nvcc has C++20
+  set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
+  set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
+endif()
+
+function(ballast_compile_options target)
+  set_target_properties(${target} PROPERTIES
+    CXX_EXTENSIONS OFF CUDA_STANDARD 20 EXPORT_COMPILE_COMMANDS ON COMPILE_WARNING_AS_ERROR ${BALLAST_WERROR})
+  # No fused multiply-adds of the host compiler's choosing: forward and backward must round alike at a kink.
+  target_compile_options(${target} PRIVATE
+    $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wextra -Wpedantic -fno-math-errno -fno-trapping-math -ffp-contract=off>
+    $<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-Wall,-Wextra -Xfatbin=-compress-all>)
+endfunction()

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <ballast/core/backend/backend.h>
+
+namespace ballast::detail {
+
+// Which of the three tensors is computed from the other two.
+enum class ConvolutionPass { Output, InputGradient, WeightGradient };
+
+// The tensors are not empty, and have one type and layout.
+struct Convolution {
+  Tensor x;  // [N, C, H, W]
+  Tensor w;  // [K, C / groups, R, S]
+  Tensor y;  // [N, K, P, Q]
+  Size2 stride;
+  Size2 padding;
+  Size2 dilation;
+  int64_t groups = 1;
+};
+
+struct ConvolutionBackend {
+  virtual void convolve(ConvolutionPass pass, const Convolution& problem) const = 0;
+
+  static const ConvolutionBackend& cpu();
+  static const ConvolutionBackend& cuda();
+};
+
+}  // namespace ballast::detail

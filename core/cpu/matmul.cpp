@@ -1,0 +1,88 @@
+#include <ballast/core/backend/elementwise.h>
+#include <ballast/core/backend/matmul.h>
+#include <ballast/core/kernels/kernel.h>
+
+#include <cblas.h>
+#include <omp.h>
+
+namespace ballast::detail {
+namespace {
+
+// OpenBLAS runs on the calling thread and our OpenMP threads share out the product, so there is one thread
+// pool whichever build of OpenBLAS is installed. Its OpenMP build already stays serial in a parallel region.
+template <class A>
+void multiply_wide(const Product& p) {
+  const A* a = read<A>(p.a.tensor) + p.a.offset;
+  const A* b = read<A>(p.b.tensor) + p.b.offset;
+  A* c = write<A>(p.c.tensor) + p.c.offset;
+  const bool large = static_cast<double>(p.m * p.n) * static_cast<double>(p.k * p.batches) >= 1e6;
+  const bool by_rows = p.m >= p.n;
+  const int64_t length = by_rows ? p.m : p.n;
+  const int64_t piece =
+      ceil_div(ceil_div(length, large ? ceil_div(omp_get_max_threads(), p.batches) : 1), 8) * 8;
+  const int64_t pieces = ceil_div(length, piece);
+#pragma omp parallel for schedule(static) if (large)
+  for (int64_t task = 0; task < p.batches * pieces; ++task) {
+    const int64_t batch = task / pieces;
+    const int64_t first = task % pieces * piece;
+    const int64_t row = by_rows ? first : 0;
+    const int64_t column = by_rows ? 0 : first;
+    const auto count = static_cast<int>(lesser(piece, length - first));
+    const auto gemm = [](auto... arguments) {
+      if constexpr (std::is_same_v<A, float>) {
+        cblas_sgemm(arguments...);
+      } else {
+        cblas_dgemm(arguments...);
+      }
+    };
+    gemm(CblasRowMajor, p.a.transposed ? CblasTrans : CblasNoTrans,
+         p.b.transposed ? CblasTrans : CblasNoTrans, by_rows ? count : int(p.m), by_rows ? int(p.n) : count,
+         int(p.k), A(p.alpha), a + batch * p.a.batch_stride + row * (p.a.transposed ? 1 : p.a.row_stride),
+         int(p.a.row_stride), b + batch * p.b.batch_stride + column * (p.b.transposed ? p.b.row_stride : 1),
+         int(p.b.row_stride), A(p.beta), c + batch * p.c.batch_stride + row * p.c.row_stride + column,
+         int(p.c.row_stride));
+  }
+}
+
+// A dense float32 copy of half-precision matrices, and the way back.
+struct Widened {
+  Shape shape;
+  Strided original;
+  Matrices matrices;
+
+  Widened(const Matrices& from, int64_t batches, int64_t rows, int64_t columns)
+      : shape{batches, rows, columns},
+        original{
+            from.tensor,
+            {from.batch_stride, from.transposed ? 1 : from.row_stride, from.transposed ? from.row_stride : 1},
+            from.offset},
+        matrices{empty(shape), columns, false, rows * columns} {
+    CopyBackend::cpu().copy(shape, strided(matrices.tensor), original);
+  }
+
+  void write_back() const { CopyBackend::cpu().copy(shape, original, strided(matrices.tensor)); }
+};
+
+struct CpuMatmul final : MatmulBackend {
+  CpuMatmul() {
+    if (openblas_get_parallel() == OPENBLAS_THREAD) openblas_set_num_threads(1);
+  }
+
+  void multiply(const Product& product) const override {
+    if (product.a.tensor.dtype() == DType::Float64) return multiply_wide<double>(product);
+    if (product.a.tensor.dtype() == DType::Float32) return multiply_wide<float>(product);
+    Product wide = product;
+    wide.a = Widened(product.a, product.batches, product.m, product.k).matrices;
+    wide.b = Widened(product.b, product.batches, product.k, product.n).matrices;
+    const Widened c(product.c, product.batches, product.m, product.n);
+    wide.c = c.matrices;
+    multiply_wide<float>(wide);
+    c.write_back();
+  }
+};
+
+}  // namespace
+
+const MatmulBackend& MatmulBackend::cpu() { return instance<CpuMatmul>(); }
+
+}  // namespace ballast::detail

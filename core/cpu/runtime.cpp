@@ -1,0 +1,50 @@
+#include <ballast/core/cpu/executor.h>
+
+#include <cstdlib>
+#include <cstring>
+#include <fstream>
+
+namespace ballast::detail {
+namespace {
+
+struct CpuRuntime final : Runtime {
+  std::string name() override {
+    std::ifstream info("/proc/cpuinfo");
+    for (std::string line; std::getline(info, line);) {
+      const size_t colon = line.find(": ");
+      if (line.starts_with("model name") && colon != std::string::npos) return line.substr(colon + 2);
+    }
+    return "CPU";
+  }
+
+  void* allocate(int64_t bytes) override {
+    void* data = nullptr;
+    return posix_memalign(&data, 64, bytes) == 0 ? data : nullptr;
+  }
+
+  void release(void* data) noexcept override { std::free(data); }
+
+  void upload(void* target, const void* host, int64_t bytes) override { download(target, host, bytes); }
+
+  void download(void* host, const void* source, int64_t bytes) override {
+    if (bytes > 0) std::memcpy(host, source, bytes);
+  }
+
+  Faults finish() override { return std::exchange(*CpuExecutor::faults(), {}); }
+
+  std::function<void()> capture(const std::function<void()>& step) override { return step; }
+};
+
+}  // namespace
+
+Faults* CpuExecutor::faults() {
+  thread_local Faults faults;  // of the thread that calls an op; its workers get the address
+  return &faults;
+}
+
+Runtime& Runtime::cpu() {
+  static CpuRuntime runtime;
+  return runtime;
+}
+
+}  // namespace ballast::detail

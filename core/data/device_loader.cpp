@@ -1,0 +1,91 @@
+#include <ballast/core/backend/images.h>
+#include <ballast/core/backend/random.h>
+#include <ballast/core/data/device_loader.h>
+#include <ballast/core/detail/check.h>
+
+#include <algorithm>
+#include <cmath>
+
+namespace ballast {
+
+using namespace detail;
+
+namespace {
+
+constexpr int64_t kLargestSide = 1 << 15;
+
+void check_source(const char* op, const ImageSet& set, const PixelFormat& format, int64_t shift) {
+  expect_tensor(op, "the images", set.images);
+  const Shape& shape = set.images.shape();
+  expect(set.images.dtype() == DType::UInt8 && shape.rank() == 4 &&
+             set.images.layout() == Layout::ChannelsFirst && shape[1] >= 1 &&
+             shape[1] <= kMostImageChannels && std::max(shape[2], shape[3]) <= kLargestSide,
+         op, "expected channels-first uint8 images [N, 1 to 4, H, W], got ", set.images.layout(), " ",
+         describe(set.images));
+  expect_matches(op, "the labels", set.labels, {shape[0]}, DType::Int64, set.images.device());
+  expect(shift >= 0 && shift < std::min(shape[2], shape[3]), op, "expected a shift below the image size ",
+         Size2(shape[2], shape[3]), ", got ", shift);
+  expect(is_floating(format.dtype), op, "expected a floating-point pixel type, got ", format.dtype);
+  for (const auto* values : {&format.mean, &format.stddev}) {
+    expect(values->size() == 1 || static_cast<int64_t>(values->size()) == shape[1], op, "expected 1 or ",
+           shape[1], " values for mean and stddev, got ", values->size());
+  }
+  for (const double stddev : format.stddev)
+    expect(stddev > 0, op, "expected a positive stddev, got ", stddev);
+}
+
+Tensor make_plans(const ImageSet& set, int64_t count) {
+  return empty({count, kImagePlanBytes}, {DType::UInt8, set.images.device()});
+}
+
+Tensor render(const ImageSet& set, const Tensor& plans, const PixelFormat& format, Size2 size) {
+  if (size == Size2()) size = {set.images.size(2), set.images.size(3)};
+  Tensor batch = empty({plans.size(0), set.images.size(1), size.height, size.width},
+                       {format.dtype, plans.device(), format.layout});
+  backend<ImageBackend>(plans.device()).render(batch, set.images, plans, format);
+  return batch;
+}
+
+}  // namespace
+
+DeviceLoader::DeviceLoader(ImageSet set, DeviceLoaderOptions options)
+    : set_(std::move(set)), options_(std::move(options)) {
+  constexpr const char* kOp = "DeviceLoader";
+  check_source(kOp, set_, options_.format, options_.augmentation.shift);
+  expect(options_.batch >= 1 && options_.batch <= set_.size(), kOp, "expected a batch of 1 to ", set_.size(),
+         " images, got ", options_.batch);
+  expect(options_.shard.index >= 0 && options_.shard.index < options_.shard.count, kOp,
+         "expected a shard below ", options_.shard.count, ", got ", options_.shard.index);
+  expect_at_least(kOp, "brightness", options_.augmentation.brightness, 0);
+  expect_at_least(kOp, "contrast", options_.augmentation.contrast, 0);
+  cursor_ = empty({2}, set_.labels.options());
+  restart(options_.seed);
+}
+
+void DeviceLoader::restart(uint64_t seed) { backend<RandomBackend>(cursor_.device()).restart(cursor_, seed); }
+
+Batch DeviceLoader::next(Size2 size) {
+  expect(size == Size2() ||
+             (std::min(size.height, size.width) > 0 && std::max(size.height, size.width) <= kLargestSide),
+         "DeviceLoader::next", "expected a size of 1 to ", kLargestSide, " pixels, got ", size);
+  const int64_t count = options_.shard.size(options_.batch);
+  const Tensor plans = make_plans(set_, count);
+  const Tensor labels = empty({count}, set_.labels.options());
+  backend<ImageBackend>(plans.device())
+      .plan_random(plans, labels,
+                   {cursor_, set_.labels, options_.batch, options_.shard.first(options_.batch),
+                    options_.shuffle, options_.augmentation});
+  return {render(set_, plans, options_.format, size), labels};
+}
+
+Batch image_batch(const ImageSet& set, int64_t first, int64_t count, const PixelFormat& format,
+                  const ImageView& view) {
+  check_source("image_batch", set, format, std::max(std::abs(view.down), std::abs(view.right)));
+  expect(first >= 0 && count >= 0 && first <= set.size() - count, "image_batch",
+         "expected images among the set's ", set.size(), ", got ", count, " from ", first);
+  const Tensor plans = make_plans(set, count);
+  backend<ImageBackend>(plans.device()).plan_fixed(plans, first, view);
+  return {render(set, plans, format, 0), set.labels.rows(first, count)};
+}
+
+}  // namespace ballast

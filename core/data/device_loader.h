@@ -1,0 +1,99 @@
+#pragma once
+
+#include <ballast/core/data/image_set.h>
+
+namespace ballast {
+
+/// The most channels that an ImageSet's images can have.
+constexpr int kMostImageChannels = 4;
+
+/// How bytes become a network's input: (byte / 255 - mean) / stddev, with one value or one per channel.
+struct PixelFormat {
+  std::vector<double> mean{0};
+  std::vector<double> stddev{1};
+  DType dtype = DType::Float32;
+  Layout layout = Layout::ChannelsFirst;
+};
+
+/// Alternating draws one side per image, and swaps it every epoch.
+enum class Mirror { Never, Random, Alternating };
+
+/// Random changes to training images. Normalized values become (x + u) * (1 + v).
+struct Augmentation {
+  Mirror mirror = Mirror::Never;
+  int64_t shift = 0;      ///< up to this many pixels each way, with the border reflected
+  double brightness = 0;  ///< u is uniform within this distance of 0
+  double contrast = 0;    ///< and v within this
+};
+
+/// A fixed change, for evaluation: pixel (y, x) shows (y + down, x + right), and then the image is mirrored.
+struct ImageView {
+  int64_t down = 0;
+  int64_t right = 0;
+  bool mirror = false;
+};
+
+/// One of `count` near-equal slices of every batch: the share of one rank.
+struct Shard {
+  int64_t index = 0;
+  int64_t count = 1;
+
+  /// Where this slice of `total` items starts, and how many it has.
+  int64_t first(int64_t total) const { return total * index / count; }
+  int64_t size(int64_t total) const { return total * (index + 1) / count - first(total); }
+};
+
+struct Batch {
+  Tensor images;
+  Tensor labels;
+};
+
+struct DeviceLoaderOptions {
+  int64_t batch = 128;  ///< over all shards
+  PixelFormat format{};
+  Augmentation augmentation{};
+  bool shuffle = true;
+  uint64_t seed = 0;
+  Shard shard{};
+};
+
+/// Draws training batches from a set that lies whole on its device, with one kernel that gathers, augments
+/// and normalizes. Its position lives on the device too, so next() can be captured in a Graph. Each epoch has
+/// a new order and drops the remainder.
+class DeviceLoader {
+ public:
+  DeviceLoader(ImageSet set, DeviceLoaderOptions options);
+
+  int64_t batches_per_epoch() const { return set_.size() / options_.batch; }
+  /// The next batch, resized bilinearly to `size` unless that is 0.
+  Batch next(Size2 size = 0);
+  /// Goes back to the first batch, with another seed.
+  void restart(uint64_t seed);
+
+  /// A range-for over the loader draws batches_per_epoch() batches.
+  struct Iterator {
+    DeviceLoader* loader;
+    int64_t index;
+    Batch batch{};
+
+    const Batch& operator*() {
+      if (!batch.images.defined()) batch = loader->next();
+      return batch;
+    }
+    void operator++() { *this = {loader, index + 1}; }
+    bool operator!=(const Iterator& other) const { return index != other.index; }
+  };
+  Iterator begin() { return {this, 0}; }
+  Iterator end() { return {this, batches_per_epoch()}; }
+
+ private:
+  ImageSet set_;
+  DeviceLoaderOptions options_;
+  Tensor cursor_;
+};
+
+/// `count` images of `set` from `first` on, in order and without randomness.
+Batch image_batch(const ImageSet& set, int64_t first, int64_t count, const PixelFormat& format,
+                  const ImageView& view = {});
+
+}  // namespace ballast

@@ -1,0 +1,82 @@
+#include <ballast/core/detail/check.h>
+#include <ballast/core/detail/tensor_impl.h>
+
+#include <cmath>
+#include <sstream>
+
+namespace ballast::detail {
+
+std::string join(std::initializer_list<Piece> pieces) {
+  std::ostringstream out;
+  for (const Piece& piece : pieces) piece.print(out);
+  return out.str();
+}
+
+std::string describe(const Tensor& x) {
+  return x.defined() ? text(x.dtype(), " ", x.shape(), " on ", x.device()) : "an undefined tensor";
+}
+
+void expect_tensor(std::string_view op, std::string_view role, const Tensor& x) {
+  expect(x.defined(), op, "expected a tensor for ", role, ", got an undefined one");
+  const TensorImpl& self = impl(x);
+  if (const auto writer = self.storage->overwriter(self.range(), self.generation)) {
+    fail(op, role, " was overwritten by ", *writer, "; use the result of ", *writer,
+         ", or give it a clone()");
+  }
+}
+
+void expect_floating(std::string_view op, std::string_view role, const Tensor& x) {
+  expect_tensor(op, role, x);
+  expect(is_floating(x.dtype()), op, "expected a floating-point ", role, ", got ", x.dtype());
+}
+
+void expect_matches(std::string_view op, std::string_view role, const Tensor& x, const Shape& shape,
+                    DType dtype, Device device) {
+  expect_tensor(op, role, x);
+  if (x.shape() != shape || x.dtype() != dtype || x.device() != device) {
+    fail(op, "expected ", role, " to be ", dtype, " ", shape, " on ", device, ", got ", describe(x));
+  }
+}
+
+void expect_parameter(std::string_view op, std::string_view role, const Tensor& parameter, const Tensor& x) {
+  expect_tensor(op, role, parameter);
+  const bool suits = parameter.dtype() == x.dtype() || parameter.dtype() == wide_type(x.dtype());
+  if (!suits || parameter.device() != x.device()) {
+    fail(op, "expected ", role, " to be ", wide_type(x.dtype()), " on ", x.device(), " for an input that is ",
+         describe(x), ", got ", describe(parameter));
+  }
+}
+
+void expect_unsaved(std::string_view op, const Tensor& x) {
+  if (const auto reader = impl(x).storage->reader(impl(x).range())) {
+    fail(op, "would overwrite a tensor that ", *reader,
+         " saved for backward; write to a clone(), or after backward");
+  }
+}
+
+void expect_at_least(std::string_view op, std::string_view role, double value, double low) {
+  expect(std::isfinite(value) && value >= low, op, "expected a finite ", role, " of at least ", low, ", got ",
+         value);
+}
+
+void expect_fraction(std::string_view op, std::string_view role, double value) {
+  expect(value >= 0 && value <= 1, op, "expected ", role, " in [0, 1], got ", value);
+}
+
+void expect_shape(std::string_view op, const Shape& shape) {
+  expect(shape.rank() <= kMaxRank, op, "expected at most ", kMaxRank, " axes, got ", shape.rank());
+  double count = 1;  // zeros are left out, so that no partial product overflows either
+  for (const int64_t size : shape) {
+    expect(size >= 0, op, "expected sizes of 0 or more, got ", shape);
+    if (size > 0) count *= static_cast<double>(size);
+  }
+  expect(count <= 0x1p48, op, "expected at most 2^48 elements, got ", shape);
+}
+
+int resolve_axis(std::string_view op, int64_t axis, const Shape& shape) {
+  const int rank = shape.rank();
+  expect(axis >= -rank && axis < rank, op, "expected an axis of shape ", shape, ", got axis ", axis);
+  return static_cast<int>(axis < 0 ? axis + rank : axis);
+}
+
+}  // namespace ballast::detail

@@ -1,0 +1,53 @@
+#include <ballast/core/detail/check.h>
+#include <ballast/core/detail/plan_cache.h>
+#include <ballast/core/files.h>
+#include <ballast/core/log.h>
+
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+#include <fstream>
+
+namespace ballast::detail {
+
+constexpr int kFormatVersion = 1;
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(EngineChoice, engine, knobs)
+
+std::filesystem::path PlanCache::path_for(const std::string& platform) {
+  std::string name = platform;
+  std::replace_if(
+      name.begin(), name.end(), [](unsigned char c) { return std::isalnum(c) == 0; }, '-');
+  const std::filesystem::path folder = cache_folder();
+  return folder.empty() ? folder : folder / "plans" / (name + ".json");
+}
+
+PlanCache::PlanCache(std::filesystem::path path) : path_(std::move(path)) { load(); }
+
+void PlanCache::load() try {
+  std::ifstream file(path_);
+  if (!file) return;
+  const auto json = nlohmann::json::parse(file);
+  if (json.at("version") == kFormatVersion) choices_.merge(json.at("plans").get<decltype(choices_)>());
+} catch (const std::exception& error) {
+  log_message(LogLevel::Info, text("ignoring the plan cache ", path_, ": ", error.what()));
+}
+
+std::optional<EngineChoice> PlanCache::find(const std::string& key) const {
+  const auto found = choices_.find(key);
+  return found != choices_.end() ? std::optional(found->second) : std::nullopt;
+}
+
+void PlanCache::store(const std::string& key, const EngineChoice& choice) {
+  choices_[key] = choice;
+  if (path_.empty()) return;
+  load();  // another process may have added to the file
+  try {
+    std::filesystem::create_directories(path_.parent_path());
+    write_file(path_, nlohmann::json{{"version", kFormatVersion}, {"plans", choices_}}.dump());
+  } catch (const std::exception& error) {
+    log_message(LogLevel::Info, text("cannot keep convolution plans: ", error.what()));
+  }
+}
+
+}  // namespace ballast::detail

@@ -1,0 +1,59 @@
+#include <ballast/core/detail/check.h>
+#include <ballast/core/detail/environment.h>
+#include <ballast/core/files.h>
+
+#include <unistd.h>
+
+#include <atomic>
+#include <cerrno>
+#include <cstdio>
+#include <cstring>
+#include <filesystem>
+
+namespace ballast {
+
+using namespace detail;
+
+namespace {
+
+// Returns errno, or 0.
+int write_pieces(const std::string& path, const std::vector<std::string_view>& pieces, bool to_disk) {
+  std::FILE* file = std::fopen(path.c_str(), "wb");
+  if (file == nullptr) return errno;
+  bool good = true;
+  for (const std::string_view piece : pieces) {
+    good = good && (piece.empty() || std::fwrite(piece.data(), 1, piece.size(), file) == piece.size());
+  }
+  good = good && std::fflush(file) == 0 && (!to_disk || fsync(fileno(file)) == 0);
+  const int error = good ? 0 : errno;
+  return std::fclose(file) != 0 && error == 0 ? errno : error;
+}
+
+}  // namespace
+
+std::string cache_folder() {
+  if (std::string folder = environment("BALLAST_CACHE_DIR"); !folder.empty()) return folder;
+  if (const std::string base = environment("XDG_CACHE_HOME"); !base.empty()) return base + "/ballast";
+  const std::string home = environment("HOME");
+  return home.empty() ? home : home + "/.cache/ballast";
+}
+
+void write_file(const std::string& path, const std::vector<std::string_view>& pieces) {
+  namespace fs = std::filesystem;
+  static std::atomic<int> serial{0};
+  std::error_code ignored;
+  int error = 0;
+  if (fs::exists(path, ignored) && !fs::is_regular_file(path, ignored)) {
+    error = write_pieces(path, pieces, false);  // a pipe or a terminal must not be replaced
+  } else {
+    const fs::path resolved = fs::weakly_canonical(path, ignored);  // nor must a link
+    const std::string target = resolved.empty() ? path : resolved.string();
+    const std::string draft = text(target, ".", getpid(), "-", serial++, ".part");
+    error = write_pieces(draft, pieces, true);
+    if (error == 0 && std::rename(draft.c_str(), target.c_str()) != 0) error = errno;
+    if (error != 0) fs::remove(draft, ignored);
+  }
+  expect(error == 0, "write_file", "cannot write '", path, "': ", std::strerror(error));
+}
+
+}  // namespace ballast

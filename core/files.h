@@ -1,0 +1,20 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace ballast {
+
+/// Where downloads and convolution plans are kept: $BALLAST_CACHE_DIR, $XDG_CACHE_HOME/ballast or
+/// ~/.cache/ballast, whichever is set first. Empty if none is.
+std::string cache_folder();
+
+/// Writes `pieces` one after another. The file is replaced whole or not at all, even if the process is
+/// killed.
+void write_file(const std::string& path, const std::vector<std::string_view>& pieces);
+inline void write_file(const std::string& path, std::string_view contents) {
+  write_file(path, std::vector{contents});
+}
+
+}  // namespace ballast

@@ -1,0 +1,118 @@
+#pragma once
+
+#include <ballast/core/kernels/kernel.h>
+
+// Elementwise formulas, for both devices. A unary one has a value and a gradient, given its constants a and
+// b. The gradient sees what kKeeps names. To add one, define it, list it below, and give it a function in
+// autograd.
+namespace ballast::detail {
+namespace formula {
+
+enum class Keeps { Nothing, Input, Output };
+
+template <class A>
+BALLAST_INLINE A sigmoid(A x) {
+#ifdef __CUDA_ARCH__
+  // The exact exponential and division would make a half-precision pass compute-bound.
+  if constexpr (std::is_same_v<A, float>) return __fdividef(1.0F, 1.0F + __expf(-x));
+#endif
+  return 1 / (1 + std::exp(-x));
+}
+
+// Not a product with the slope alone, which would turn -inf into NaN under ReLU. NaN stays NaN.
+template <class A>
+BALLAST_INLINE A rectify(A x, A slope) {
+  return x <= 0 ? (slope == 0 ? A{0} : slope * x) : x;
+}
+
+template <class A>
+BALLAST_INLINE bool on_positive_side(A x, bool zero_is_positive) {
+  return zero_is_positive ? x >= 0 : x > 0;
+}
+
+template <class A>
+BALLAST_INLINE A rectify_gradient(A dy, bool positive, A slope) {
+  return positive ? dy : (slope == 0 ? A{0} : slope * dy);
+}
+
+#define BALLAST_UNARY_FORMULA(Name, keeps, value_of_x, gradient_of_x)                     \
+  struct Name {                                                                           \
+    static constexpr Keeps kKeeps = Keeps::keeps;                                         \
+    template <class A>                                                                    \
+    BALLAST_INLINE static A value(A x, [[maybe_unused]] A a, [[maybe_unused]] A b) {      \
+      return value_of_x;                                                                  \
+    }                                                                                     \
+    template <class A>                                                                    \
+    BALLAST_INLINE static A gradient(A dy, [[maybe_unused]] A kept, [[maybe_unused]] A a, \
+                                     [[maybe_unused]] A b) {                              \
+      return gradient_of_x;                                                               \
+    }                                                                                     \
+  }
+
+// clang-format off
+BALLAST_UNARY_FORMULA(Affine, Nothing, b == 0 ? a * x : a * x + b, a * dy);
+BALLAST_UNARY_FORMULA(DividedBy, Nothing, x / a, dy / a);
+BALLAST_UNARY_FORMULA(Dividing, Input, a / x, -dy * (a / kept) / kept);
+BALLAST_UNARY_FORMULA(Exp, Output, std::exp(x), dy * kept);
+BALLAST_UNARY_FORMULA(Log, Input, std::log(x), dy / kept);
+BALLAST_UNARY_FORMULA(Sqrt, Output, std::sqrt(x), dy / (2 * kept));
+BALLAST_UNARY_FORMULA(Abs, Input, std::fabs(x), kept > 0 ? dy : kept < 0 ? -dy : 0 * kept);
+BALLAST_UNARY_FORMULA(Clamp, Input, x < a ? a : x > b ? b : x, kept < a || kept > b ? A{0} : dy);
+BALLAST_UNARY_FORMULA(Tanh, Output, std::tanh(x), dy * (1 - kept * kept));
+BALLAST_UNARY_FORMULA(Sigmoid, Output, sigmoid(x), dy * kept * (1 - kept));
+BALLAST_UNARY_FORMULA(Relu, Output, rectify(x, A{0}), kept > 0 ? dy : A{0});
+// For the next two, a is the slope, and b is not 0 if zero belongs to the positive side.
+BALLAST_UNARY_FORMULA(LeakyRelu, Input, rectify(x, a), rectify_gradient(dy, on_positive_side(kept, b != 0), a));
+BALLAST_UNARY_FORMULA(Elu, Input, x > 0 ? x : a * std::expm1(x),
+                      on_positive_side(kept, b != 0) ? dy : dy * a * std::exp(kept));
+BALLAST_UNARY_FORMULA(Silu, Input, x * sigmoid(x), dy * sigmoid(kept) * (1 + kept * (1 - sigmoid(kept))));
+BALLAST_UNARY_FORMULA(Gelu, Input, x * A{0.5} * (1 + std::erf(x * A(M_SQRT1_2))),
+                      dy * A{0.5} * (1 + std::erf(kept * A(M_SQRT1_2)) +
+                                     kept * A(M_2_SQRTPI * M_SQRT1_2) * std::exp(kept * kept * A{-0.5})));
+// clang-format on
+
+#undef BALLAST_UNARY_FORMULA
+
+#define BALLAST_BINARY_FORMULA(Name, value_of_x_and_y)              \
+  struct Name {                                                     \
+    template <class A>                                              \
+    BALLAST_INLINE static A value(A x, A y, [[maybe_unused]] A a) { \
+      return value_of_x_and_y;                                      \
+    }                                                               \
+  }
+
+// clang-format off
+BALLAST_BINARY_FORMULA(Add, x + a * y);
+BALLAST_BINARY_FORMULA(Lerp, a == 1 ? y : x + a * (y - x));
+BALLAST_BINARY_FORMULA(Multiply, a * x * y);
+BALLAST_BINARY_FORMULA(Divide, x / y);
+// clang-format on
+
+#undef BALLAST_BINARY_FORMULA
+
+template <class... Formulas>
+struct List {
+  template <class Wanted>
+  static constexpr int index() {
+    static_assert((std::is_same_v<Wanted, Formulas> || ...), "the formula is not listed");
+    int place = 0;
+    static_cast<void>(((!std::is_same_v<Wanted, Formulas> && ++place > 0) && ...));
+    return place;
+  }
+
+  // Calls f with the formula at `place`.
+  template <class F>
+  static void with(int place, F&& f) {
+    ((place-- == 0 ? f(Formulas{}) : void()), ...);
+  }
+};
+
+}  // namespace formula
+
+using UnaryFormulas =
+    formula::List<formula::Affine, formula::DividedBy, formula::Dividing, formula::Exp, formula::Log,
+                  formula::Sqrt, formula::Abs, formula::Clamp, formula::Tanh, formula::Sigmoid, formula::Relu,
+                  formula::LeakyRelu, formula::Elu, formula::Silu, formula::Gelu>;
+using BinaryFormulas = formula::List<formula::Add, formula::Lerp, formula::Multiply, formula::Divide>;
+
+}  // namespace ballast::detail

@@ -1,0 +1,118 @@
+#pragma once
+
+#include <ballast/core/kernels/kernel.h>
+
+#include <algorithm>
+#include <array>
+#include <numeric>
+
+// The two loops under elementwise kernels: over adjacent elements, and over strided ones.
+namespace ballast::detail {
+
+// out[i] = f(left[i], right[i]), a pack per call where the addresses allow it. `right` is read if kBoth.
+template <class Out, class In, bool kBoth, class F>
+struct DenseMap {
+  static constexpr int kPack = lesser(kPackSize<Out>, kPackSize<In>);
+
+  Out* out;
+  const In* left;
+  const In* right;
+  int64_t count;
+  F f;
+
+  BALLAST_INLINE void operator()(int64_t pack) const {
+    const int64_t first = pack * kPack;
+    if (first + kPack <= count && aligned(out, left, right)) {
+      const auto x = load<kPack>(left + first);
+      const auto y = kBoth ? load<kPack>(right + first) : x;
+      Pack<Out, kPack> result;
+      BALLAST_UNROLL
+      for (int i = 0; i < kPack; ++i) result.at[i] = f(x.at[i], y.at[i]);
+      store(out + first, result);
+    } else {
+#ifdef __CUDA_ARCH__
+#pragma unroll 1
+#endif
+      for (int64_t i = first; i < lesser(first + kPack, count); ++i)
+        out[i] = f(left[i], kBoth ? right[i] : left[i]);
+    }
+  }
+};
+
+template <class Exec, bool kBoth, class Out, class In, class F>
+void map_dense(int64_t count, Out* out, const In* left, const In* right, F f) {
+  using Map = DenseMap<Out, In, kBoth, F>;
+  Exec::for_each(ceil_div(count, Map::kPack), Map{out, left, right, count, f});
+}
+
+// Turns a loop index into an offset for each of N tensors. It follows the first one's memory, and merges axes
+// that all N cross evenly.
+template <int N>
+struct Walk {
+  int rank = 0;
+  Divisor sizes[kMaxRank];  // the fastest axis first
+  int64_t strides[kMaxRank][N] = {};
+
+  Walk(const Shape& shape, const std::array<Shape, N>& all) {
+    std::vector<int> axes(shape.rank());
+    std::iota(axes.begin(), axes.end(), 0);
+    std::sort(axes.begin(), axes.end(), [&](int a, int b) { return all[0][a] < all[0][b]; });
+    for (const int axis : axes) {
+      if (shape[axis] == 1) continue;
+      bool even = rank > 0;
+      for (int k = 0; k < N && even; ++k)
+        even = all[k][axis] == strides[rank - 1][k] * sizes[rank - 1].value();
+      if (even) {
+        sizes[rank - 1] = Divisor(sizes[rank - 1].value() * shape[axis]);
+        continue;
+      }
+      sizes[rank] = Divisor(shape[axis]);
+      for (int k = 0; k < N; ++k) strides[rank][k] = all[k][axis];
+      ++rank;
+    }
+  }
+
+  bool dense() const {
+    return rank == 0 ||
+           (rank == 1 && std::all_of(strides[0], strides[0] + N, [](int64_t s) { return s == 1; }));
+  }
+
+  BALLAST_INLINE Pack<int64_t, N> offsets(int64_t index) const {
+    Pack<int64_t, N> result{};
+    for (int axis = 0; axis < rank; ++axis) {
+      const auto [rest, here] = sizes[axis].divide(index);
+      BALLAST_UNROLL
+      for (int k = 0; k < N; ++k) result.at[k] += here * strides[axis][k];
+      index = rest;
+    }
+    return result;
+  }
+};
+
+template <class Out, class In, bool kBoth, class F>
+struct StridedMap {
+  Out* out;
+  const In* left;
+  const In* right;
+  Walk<3> walk;
+  F f;
+
+  BALLAST_INLINE void operator()(int64_t index) const {
+    const auto offset = walk.offsets(index);
+    const In x = left[offset.at[1]];
+    out[offset.at[0]] = f(x, kBoth ? right[offset.at[2]] : x);
+  }
+};
+
+// out = f(left, right) over `shape`, by whichever of the two loops fits.
+template <class Exec, bool kBoth, class Out, class In, class F>
+void map_strided(const Shape& shape, const Strided& out, const Strided& left, const Strided& right, F f) {
+  const In* x = read<In>(left.tensor) + left.offset;
+  const In* y = read<In>(right.tensor) + right.offset;
+  Out* result = write<Out>(out.tensor) + out.offset;
+  const Walk<3> walk(shape, {out.strides, left.strides, right.strides});
+  if (walk.dense()) return map_dense<Exec, kBoth>(shape.numel(), result, x, y, f);
+  Exec::for_each(shape.numel(), StridedMap<Out, In, kBoth, F>{result, x, y, walk, f});
+}
+
+}  // namespace ballast::detail

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <ballast/core/kernels/kernel.h>
+
+namespace ballast::detail {
+
+struct RandomBits {
+  uint32_t word[4];
+
+  // Uniform in [0, 1), from 53 bits of the first or the second pair of words.
+  BALLAST_INLINE double unit(int pair) const {
+    const uint64_t bits = (uint64_t{word[2 * pair + 1]} << 32) | word[2 * pair];
+    return static_cast<double>(bits >> 11) * 0x1p-53;
+  }
+};
+
+// Philox4x32-10 (Salmon, Moraes, Dror and Shaw, 2011), on the 128-bit counter (index, stream).
+BALLAST_INLINE RandomBits philox(uint64_t seed, uint64_t stream, uint64_t index) {
+  const auto low = [](uint64_t value) { return static_cast<uint32_t>(value); };
+  RandomBits x{{low(index), low(index >> 32), low(stream), low(stream >> 32)}};
+  uint32_t key0 = low(seed);
+  uint32_t key1 = low(seed >> 32);
+  for (int round = 0; round < 10; ++round) {
+    const uint64_t first = uint64_t{0xD2511F53U} * x.word[0];
+    const uint64_t second = uint64_t{0xCD9E8D57U} * x.word[2];
+    x = {
+        {low(second >> 32) ^ x.word[1] ^ key0, low(second), low(first >> 32) ^ x.word[3] ^ key1, low(first)}};
+    key0 += 0x9E3779B9U;
+    key1 += 0xBB67AE85U;
+  }
+  return x;
+}
+
+// Where a random permutation of [0, count) sends `index`. It needs no table and no sort: a Feistel network
+// permutes the next power of four, and is applied again until the result is in range.
+BALLAST_INLINE int64_t permuted(int64_t index, int64_t count, uint64_t seed, uint64_t stream) {
+  int bits = 2;
+  while ((int64_t{1} << (2 * bits)) < count) ++bits;
+  const uint64_t mask = (uint64_t{1} << bits) - 1;
+  auto value = static_cast<uint64_t>(index);
+  do {
+    for (uint64_t round = 0; round < 6; ++round) {
+      const uint64_t right = value & mask;
+      value =
+          (right << bits) | (((value >> bits) ^ philox(seed, stream, (round << 32) | right).word[0]) & mask);
+    }
+  } while (value >= static_cast<uint64_t>(count));
+  return static_cast<int64_t>(value);
+}
+
+}  // namespace ballast::detail

@@ -1,0 +1,97 @@
+#pragma once
+
+#include <ballast/core/kernels/channel_op.h>
+
+namespace ballast::detail {
+
+template <class T>
+struct ChannelSum : ChannelOp<T, 1, 0, 1> {
+  using A = Wide<T>;
+  using Lane = A;
+  A* result;
+  double scale;
+
+  BALLAST_INLINE Lane open(int64_t /*channel*/, int64_t /*offset*/) const { return 0; }
+  BALLAST_INLINE void step(Lane& lane, const A* in, A* /*out*/, int64_t /*position*/) const { lane += in[0]; }
+  BALLAST_INLINE void close(const Lane& lane, int64_t /*channel*/, int64_t /*n*/, double* sums) const {
+    sums[0] = lane;
+  }
+  BALLAST_INLINE void finish(int64_t channel, const double* sums) const {
+    result[channel] = A(scale * sums[0]);
+  }
+};
+
+template <class T>
+struct AddBias : ChannelOp<T, 1, 1, 0> {
+  using A = Wide<T>;
+  using Lane = A;
+  const A* bias;
+
+  BALLAST_INLINE Lane open(int64_t channel, int64_t /*offset*/) const { return bias[channel]; }
+  BALLAST_INLINE void step(Lane& lane, const A* in, A* out, int64_t /*position*/) const {
+    out[0] = in[0] + lane;
+  }
+};
+
+template <class A>
+struct Candidate {
+  A value;
+  int64_t position;  // negative if there is none
+};
+
+struct BetterCandidate {
+  template <class A>
+  BALLAST_INLINE Candidate<A> operator()(Candidate<A> a, Candidate<A> b) const {
+    if (a.position < 0 || b.position < 0) return a.position < 0 ? b : a;
+    const bool a_nan = a.value != a.value;
+    const bool b_nan = b.value != b.value;
+    if (a.value == b.value || (a_nan && b_nan)) return a.position < b.position ? a : b;
+    return a_nan || a.value > b.value ? a : b;
+  }
+};
+
+template <class T>
+struct ArgMax {
+  int64_t* positions;
+  const T* x;
+  int64_t length;
+  Divisor inner;
+
+  template <class Team>
+  BALLAST_INLINE void operator()(int64_t vector, const Team& team) const {
+    const auto [outer, within] = inner.divide(vector);
+    const T* values = x + outer * length * inner.value() + within;
+    Candidate<Wide<T>> best{0, -1};
+    for (int64_t i = team.rank; i < length; i += team.size) {
+      best = BetterCandidate{}(best, {widen(values[i * inner.value()]), i});
+    }
+    best = team.reduce(best, BetterCandidate{});
+    if (team.rank == 0) positions[vector] = best.position;
+  }
+};
+
+template <class Exec>
+struct ReduceKernels final : ReduceBackend {
+  void sum(const Tensor& sums, const Tensor& x, const ChannelGeometry& geometry,
+           double scale) const override {
+    with_float_type(x.dtype(), [&]<class T>(T) {
+      Exec::channel_pass(geometry, ChannelSum<T>{{{read<T>(x)}}, write<Wide<T>>(sums), scale});
+    });
+  }
+
+  void add_bias(const Tensor& x, const Tensor& bias, const ChannelGeometry& geometry) const override {
+    with_float_type(x.dtype(), [&]<class T>(T) {
+      Exec::channel_pass(geometry, AddBias<T>{{{read<T>(x)}, {write<T>(x)}}, read<Wide<T>>(bias)});
+    });
+  }
+
+  void argmax(const Tensor& positions, const Tensor& x, const AxisSplit& split) const override {
+    with_float_type(x.dtype(), [&]<class T>(T) {
+      Exec::for_each_team(
+          positions.numel(), split.inner == 1 ? split.length : 1,
+          ArgMax<T>{write<int64_t>(positions), read<T>(x), split.length, Divisor(split.inner)});
+    });
+  }
+};
+
+}  // namespace ballast::detail

@@ -1,0 +1,62 @@
+#include <ballast/core/log.h>
+
+#include <spdlog/logger.h>
+#include <spdlog/sinks/stdout_color_sinks.h>
+
+#include <array>
+#include <cstdlib>
+#include <mutex>
+
+namespace ballast {
+namespace {
+
+spdlog::level::level_enum to_spdlog(LogLevel level) {
+  using namespace spdlog::level;
+  return std::array{debug, info, warn, err, off}.at(static_cast<size_t>(level));
+}
+
+// Our own logger, outside spdlog's registry, so that a program's use of spdlog is not disturbed.
+struct Log {
+  spdlog::logger logger{"ballast", std::make_shared<spdlog::sinks::stderr_color_sink_mt>()};
+  std::mutex mutex;
+  std::function<void(LogLevel, const std::string&)> sink;
+
+  Log() {
+    logger.set_pattern("%n: %^%l%$: %v");
+    const char* name = std::getenv("BALLAST_LOG");
+    const std::string wanted = name != nullptr && *name != 0 ? name : "warning";
+    const auto level = spdlog::level::from_str(wanted);
+    const bool known = level != spdlog::level::off || wanted == "off";
+    logger.set_level(known ? level : spdlog::level::warn);
+    if (!known) logger.warn("BALLAST_LOG: expected debug, info, warning, error or off, got '{}'", wanted);
+  }
+};
+
+Log& the_log() {
+  static Log& log = *new Log;  // never destroyed: destructors of static objects may log
+  return log;
+}
+
+}  // namespace
+
+void set_log_level(LogLevel level) { the_log().logger.set_level(to_spdlog(level)); }
+
+void set_log_sink(std::function<void(LogLevel, const std::string&)> sink) {
+  const std::lock_guard lock(the_log().mutex);
+  the_log().sink = std::move(sink);
+}
+
+void log_message(LogLevel level, const std::string& message) {
+  Log& log = the_log();
+  if (level == LogLevel::Off || !log.logger.should_log(to_spdlog(level))) return;
+  std::unique_lock lock(log.mutex);
+  const auto sink = log.sink;
+  lock.unlock();
+  if (sink) {
+    sink(level, message);
+  } else {
+    log.logger.log(to_spdlog(level), "{}", message);
+  }
+}
+
+}  // namespace ballast

@@ -1,0 +1,135 @@
+// Making tensors, and their properties, views and conversions.
+#include <ballast/core/detail/capture.h>
+#include <ballast/core/detail/check.h>
+#include <ballast/core/detail/geometry.h>
+#include <ballast/core/detail/tensor_impl.h>
+#include <ballast/core/detail/transfer.h>
+#include <ballast/core/tensor.h>
+
+#include <algorithm>
+
+namespace ballast {
+
+using namespace detail;
+
+namespace {
+
+template <class PullBack>
+Tensor derived(const char* op, const Tensor& source, const Tensor& result, PullBack pull_back) {
+  ViewRecorder* recorder = ViewRecorder::current();
+  if (recorder == nullptr || !is_floating(result.dtype())) return result;
+  return recorder->record_view(op, source, result, std::move(pull_back));
+}
+
+Tensor converted(const char* op, const Tensor& source, const TensorOptions& options) {
+  const Tensor result = empty(source.shape(), options);
+  transfer(op, result, source);
+  return derived(op, source, result,
+                 [original = source.options()](const Tensor& dy) { return dy.to(original); });
+}
+
+}  // namespace
+
+Tensor empty(const Shape& shape, const TensorOptions& options) {
+  expect_shape("empty", shape);
+  auto self = std::make_shared<TensorImpl>();
+  self->storage = std::make_shared<Storage>(options.device, shape.numel() * size_of(options.dtype));
+  self->shape = shape;
+  self->options = options;
+  if (shape.rank() < 3) self->options.layout = Layout::ChannelsFirst;
+  return TensorAccess::wrap(std::move(self));
+}
+
+Tensor full(const Shape& shape, double value, const TensorOptions& options) {
+  expect_shape("full", shape);
+  return empty(shape, options).fill_(value);
+}
+
+Tensor from_values(const Shape& shape, const std::vector<double>& values, const TensorOptions& options) {
+  expect_shape("from_values", shape);
+  expect(static_cast<int64_t>(values.size()) == shape.numel(), "from_values", "expected ", shape.numel(),
+         " values for shape ", shape, ", got ", values.size());
+  const Tensor host = empty(shape, {DType::Float64});
+  std::copy(values.begin(), values.end(), host.mutable_data<double>());
+  return host.to(options);
+}
+
+const Shape& Tensor::shape() const { return impl(*this).shape; }
+
+const TensorOptions& Tensor::options() const { return impl(*this).options; }
+
+int64_t Tensor::size(int axis) const { return shape()[resolve_axis("size", axis, shape())]; }
+
+Shape Tensor::strides() const { return strides_of(shape(), layout()); }
+
+Tensor Tensor::reshape(Shape shape) const {
+  expect_tensor("reshape", "the input", *this);
+  const Shape asked = shape;
+  const auto open = std::find(shape.begin(), shape.end(), -1);
+  if (open != shape.end()) *open = 1;
+  expect_shape("reshape", shape);
+  if (open != shape.end()) {
+    expect(shape.numel() > 0, "reshape", "cannot infer the -1 in ", asked);
+    *open = numel() / shape.numel();
+  }
+  expect(shape.numel() == numel(), "reshape", "expected a shape with the ", numel(), " elements of ",
+         this->shape(), ", got ", asked);
+  if (shape == this->shape()) return *this;
+  const Tensor source = layouts_coincide(this->shape()) ? *this : to(Layout::ChannelsFirst);
+  return derived("reshape", source, alias(source, shape),
+                 [original = this->shape()](const Tensor& dy) { return dy.reshape(original); });
+}
+
+Tensor Tensor::rows(int64_t first, int64_t count) const {
+  expect_tensor("rows", "the input", *this);
+  expect(rank() > 0 && first >= 0 && count >= 0 && first <= size(0) - count, "rows",
+         "expected rows of shape ", shape(), ", got ", count, " from row ", first);
+  Shape part = shape();
+  part[0] = count;
+  return derived("rows", *this, alias(*this, part, layout(), first * shape().numel(1)),
+                 [whole = shape(), first](const Tensor& dy) {
+                   Tensor dx = zeros(whole, dy.options());
+                   dx.rows(first, dy.size(0)).copy_(dy);
+                   return dx;
+                 });
+}
+
+Tensor Tensor::to(const TensorOptions& options) const {
+  expect_tensor("to", "the input", *this);
+  TensorOptions wanted = options;
+  if (rank() < 3) wanted.layout = Layout::ChannelsFirst;
+  return wanted == this->options() ? *this : converted("to", *this, wanted);
+}
+
+Tensor Tensor::clone() const {
+  expect_tensor("clone", "the input", *this);
+  return converted("clone", *this, options());
+}
+
+Tensor Tensor::detach() const {
+  expect_tensor("detach", "the input", *this);
+  return alias(*this, shape(), layout());
+}
+
+bool Tensor::requires_grad() const { return impl(*this).requires_grad; }
+
+Tensor Tensor::requires_grad_(bool wanted) const {
+  if (wanted) expect_floating("requires_grad_", "tensor", *this);
+  expect(impl(*this).tape.expired(), "requires_grad_",
+         "expected a leaf, got the result of a recorded op; use detach()");
+  impl_->requires_grad = wanted;
+  return *this;
+}
+
+Tensor Tensor::grad() const {
+  if (Capture* capture = Capture::on(device())) capture->note_gradient(*this, true);
+  return impl_->grad;
+}
+
+void Tensor::set_grad(const Tensor& gradient) const {
+  if (gradient.defined()) expect_matches("set_grad", "the gradient", gradient, shape(), dtype(), device());
+  if (Capture* capture = Capture::on(device())) capture->note_gradient(*this, false);
+  impl_->grad = gradient.defined() ? gradient.detach().to(layout()) : Tensor();
+}
+
+}  // namespace ballast

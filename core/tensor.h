@@ -1,0 +1,144 @@
+#pragma once
+
+#include <ballast/core/device.h>
+#include <ballast/core/dtype.h>
+#include <ballast/core/error.h>
+#include <ballast/core/shape.h>
+
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace ballast {
+namespace detail {
+struct TensorImpl;
+struct TensorAccess;
+}  // namespace detail
+
+/// Everything about a tensor but its shape and values.
+struct TensorOptions {
+  DType dtype = DType::Float32;
+  Device device = Device::CPU;
+  Layout layout = Layout::ChannelsFirst;
+
+  bool operator==(const TensorOptions&) const = default;
+};
+
+/// A shared handle to a dense array: a copy of the handle is the same tensor, and clone() copies the values.
+/// Shapes, axes and indices are logical whatever the layout. Negative axes count from the end.
+class Tensor {
+ public:
+  /// No tensor. It stands for an optional argument that is left out.
+  Tensor() = default;
+
+  bool defined() const { return impl_ != nullptr; }
+  const Shape& shape() const;
+  int rank() const { return shape().rank(); }
+  int64_t size(int axis) const;
+  int64_t numel() const { return shape().numel(); }
+  int64_t nbytes() const { return numel() * size_of(dtype()); }
+  const TensorOptions& options() const;
+  DType dtype() const { return options().dtype; }
+  Device device() const { return options().device; }
+  Layout layout() const { return options().layout; }
+  /// The distance in memory, in elements, between neighbours along each axis.
+  Shape strides() const;
+  /// Whether both handles are the same tensor.
+  bool is(const Tensor& other) const { return impl_ == other.impl_; }
+
+  // Views and conversions. Gradients flow through all of them but detach().
+
+  /// The same values in another shape, where one size may be -1. A view, unless the layout forces a copy.
+  Tensor reshape(Shape shape) const;
+  /// A view of `count` entries of the first axis, from `first` on.
+  Tensor rows(int64_t first, int64_t count) const;
+  /// A converted copy, or this tensor if nothing would change.
+  Tensor to(const TensorOptions& options) const;
+  Tensor to(DType dtype) const { return to({dtype, device(), layout()}); }
+  Tensor to(Device device) const { return to({dtype(), device, layout()}); }
+  Tensor to(Layout layout) const { return to({dtype(), device(), layout}); }
+  /// A copy in memory of its own.
+  Tensor clone() const;
+  /// A view that no tape knows.
+  Tensor detach() const;
+
+  // Changes in place. They are not recorded, so they refuse tensors that a running tape depends on.
+
+  /// Sets every element.
+  const Tensor& fill_(double value) const;
+  /// Takes the values of `source`, which has the same shape and any type, layout and device.
+  const Tensor& copy_(const Tensor& source) const;
+  /// Adds `scale * other`, which has the same type and device and broadcasts to this shape.
+  const Tensor& add_(const Tensor& other, double scale = 1) const;
+  /// Moves `fraction` of the way to `target`, under the rules of add_().
+  const Tensor& lerp_(const Tensor& target, double fraction) const;
+  /// Counts the writes to this tensor's storage.
+  int64_t version() const;
+
+  // Reading on the host. These wait for the device, and throw while a Graph is being captured.
+
+  /// The only element.
+  double item() const;
+  /// One element.
+  double at(const Shape& index) const;
+  /// All elements in logical order, converted to T.
+  template <class T = double>
+  std::vector<T> to_vector() const {
+    std::vector<T> values(static_cast<size_t>(numel()));
+    read_into(values.data(), dtype_of<T>());
+    return values;
+  }
+
+  /// The elements in memory order, on the tensor's device. T must be the element type.
+  template <class T>
+  const T* data() const {
+    return static_cast<const T*>(address(dtype_of<T>(), false));
+  }
+  /// The same for writing. Each call advances version().
+  template <class T>
+  T* mutable_data() const {
+    return static_cast<T*>(address(dtype_of<T>(), true));
+  }
+
+  // Gradients.
+
+  /// Whether this is a leaf that collects a gradient in grad().
+  bool requires_grad() const;
+  /// Makes it such a leaf, or a constant again.
+  Tensor requires_grad_(bool wanted = true) const;
+  /// The sum of the gradients since zero_grad(); undefined if there were none.
+  Tensor grad() const;
+  /// Replaces the gradient by one of this tensor's shape and options.
+  void set_grad(const Tensor& gradient) const;
+  /// Drops the gradient.
+  void zero_grad() const { set_grad({}); }
+
+ private:
+  friend struct detail::TensorAccess;
+  void* address(DType dtype, bool writing) const;
+  void read_into(void* host, DType dtype) const;
+
+  std::shared_ptr<detail::TensorImpl> impl_;
+};
+
+using Tensors = std::vector<Tensor>;
+/// Tensors with their names, in a fixed order.
+using NamedTensors = std::vector<std::pair<std::string, Tensor>>;
+
+/// A tensor whose values are not set.
+Tensor empty(const Shape& shape, const TensorOptions& options = {});
+/// A tensor with every element equal to `value`.
+Tensor full(const Shape& shape, double value, const TensorOptions& options = {});
+inline Tensor zeros(const Shape& shape, const TensorOptions& options = {}) { return full(shape, 0, options); }
+inline Tensor ones(const Shape& shape, const TensorOptions& options = {}) { return full(shape, 1, options); }
+inline Tensor empty_like(const Tensor& x) { return empty(x.shape(), x.options()); }
+inline Tensor zeros_like(const Tensor& x) { return zeros(x.shape(), x.options()); }
+inline Tensor ones_like(const Tensor& x) { return ones(x.shape(), x.options()); }
+/// A tensor of the given values, which are in logical order.
+Tensor from_values(const Shape& shape, const std::vector<double>& values, const TensorOptions& options = {});
+
+/// Prints the values, shortened if there are many, then the shape and options.
+std::ostream& operator<<(std::ostream& out, const Tensor& x);
+
+}  // namespace ballast

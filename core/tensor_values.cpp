@@ -1,0 +1,136 @@
+// Reading and changing a tensor's values.
+#include <ballast/core/backend/elementwise.h>
+#include <ballast/core/backend/runtime.h>
+#include <ballast/core/detail/capture.h>
+#include <ballast/core/detail/check.h>
+#include <ballast/core/detail/tensor_impl.h>
+#include <ballast/core/detail/transfer.h>
+#include <ballast/core/kernels/formulas.h>
+
+namespace ballast {
+
+using namespace detail;
+
+namespace {
+
+void expect_source(std::string_view op, const Tensor& source) {
+  expect_tensor(op, "the source", source);
+  expect(impl(source).tape.expired(), op,
+         "is not recorded, so its source would get no gradient; pass its detach(), or use an op that returns "
+         "a result");
+}
+
+// `source`, or a copy of it if writing `target` would disturb it.
+Tensor apart_from(const Tensor& target, const Tensor& source) {
+  return overlap(target, source) ? source.detach().clone() : source.detach();
+}
+
+template <class Formula>
+void update(const char* op, const Tensor& x, const Tensor& other, double scale) {
+  expect_floating(op, "tensor", x);
+  expect_mutable(op, x);
+  expect_source(op, other);
+  expect_matches(op, "the source", other, other.shape(), x.dtype(), x.device());
+  expect(broadcast_shapes(op, x.shape(), other.shape()) == x.shape(), op,
+         "expected a source that broadcasts to ", x.shape(), ", got ", other.shape());
+  backend<ElementwiseBackend>(x.device())
+      .binary(BinaryFormulas::index<Formula>(), x, strided(x), broadcast(apart_from(x, other), x.shape()),
+              scale);
+}
+
+// A handle whose every value has been set again is good again, whatever overwrote it before.
+void revive(const Tensor& x) { impl(x).generation = impl(x).storage->generation(); }
+
+}  // namespace
+
+void detail::expect_mutable(std::string_view op, const Tensor& x) {
+  expect(x.defined(), op, "expected a tensor to change, got an undefined one");
+  expect_unsaved(op, x);
+  expect(impl(x).tape.expired(), op, "is not recorded, so it cannot change the result of a recorded op");
+}
+
+void detail::transfer(std::string_view op, const Tensor& target, const Tensor& source) {
+  if (target.device() == source.device()) {
+    backend<CopyBackend>(target.device()).copy(target.shape(), strided(target), strided(source));
+    return;
+  }
+  expect_not_capturing(op, "copy between the host and the GPU");
+  if (target.dtype() != source.dtype() || target.layout() != source.layout()) {
+    const Tensor staged = empty(target.shape(), {target.dtype(), source.device(), target.layout()});
+    transfer(op, staged, source);
+    transfer(op, target, staged);
+  } else if (target.device() == Device::CUDA) {
+    runtime(Device::CUDA).upload(write_bytes(target), read_bytes(source), source.nbytes());
+  } else {
+    synchronize(Device::CUDA);
+    runtime(Device::CUDA).download(write_bytes(target), read_bytes(source), source.nbytes());
+  }
+}
+
+const Tensor& Tensor::fill_(double value) const {
+  expect_mutable("fill_", *this);
+  if (!is_floating(dtype())) {
+    const double limit = dtype() == DType::UInt8 ? 0x1p8 : dtype() == DType::Int32 ? 0x1p31 : 0x1p63;
+    expect(value < limit && value >= (dtype() == DType::UInt8 ? 0 : -limit), "fill_",
+           "expected a value that fits ", dtype(), ", got ", value);
+  }
+  backend<CopyBackend>(device()).fill(*this, value);
+  revive(*this);
+  return *this;
+}
+
+const Tensor& Tensor::copy_(const Tensor& source) const {
+  expect_mutable("copy_", *this);
+  expect_source("copy_", source);
+  expect(source.shape() == shape(), "copy_", "expected a source of shape ", shape(), ", got ",
+         source.shape());
+  transfer("copy_", *this, apart_from(*this, source));
+  revive(*this);
+  return *this;
+}
+
+const Tensor& Tensor::add_(const Tensor& other, double scale) const {
+  update<formula::Add>("add_", *this, other, scale);
+  return *this;
+}
+
+const Tensor& Tensor::lerp_(const Tensor& target, double fraction) const {
+  update<formula::Lerp>("lerp_", *this, target, fraction);
+  return *this;
+}
+
+int64_t Tensor::version() const { return impl(*this).storage->version(); }
+
+double Tensor::item() const {
+  expect_tensor("item", "the input", *this);
+  expect(numel() == 1, "item", "expected one element, got shape ", shape());
+  return to_vector()[0];
+}
+
+double Tensor::at(const Shape& index) const {
+  expect_tensor("at", "the input", *this);
+  const Shape steps = strides();
+  bool inside = index.rank() == rank();
+  int64_t offset = 0;
+  for (int axis = 0; inside && axis < rank(); ++axis) {
+    inside = index[axis] >= 0 && index[axis] < size(axis);
+    if (inside) offset += index[axis] * steps[axis];
+  }
+  expect(inside, "at", "expected an index into shape ", shape(), ", got ", index);
+  return alias(*this, {}, Layout::ChannelsFirst, offset).item();
+}
+
+void* Tensor::address(DType dtype, bool writing) const {
+  expect(dtype == this->dtype(), "data", "expected the tensor's element type ", this->dtype(), ", got ",
+         dtype);
+  return writing ? write_bytes(*this) : const_cast<void*>(read_bytes(*this));
+}
+
+void Tensor::read_into(void* host, DType dtype) const {
+  expect_tensor("to_vector", "the input", *this);
+  if (device() == Device::CUDA) expect_not_capturing("to_vector", "read a value on the host");
+  const Tensor values = detach().to(Device::CPU).to({dtype, Device::CPU, Layout::ChannelsFirst});
+  runtime(Device::CPU).download(host, read_bytes(values), values.nbytes());
+}
+
+}  // namespace ballast

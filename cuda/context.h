@@ -1,0 +1,22 @@
+#pragma once
+
+#include <ballast/core/backend/runtime.h>
+#include <ballast/cuda/stream.h>
+
+namespace ballast::detail {
+
+// What the process holds on its GPU. It is made on first use and never destroyed, because static destructors
+// may run after the CUDA runtime has shut down.
+struct CudaContext {
+  int ordinal = 0;
+  cudaDeviceProp properties{};
+  cudaStream_t stream = nullptr;
+  cudaStream_t side_stream = nullptr;  // for timing convolution plans, which must run even during a capture
+  Faults* faults = nullptr;            // on the device
+  Faults* faults_on_host = nullptr;    // pinned
+
+  // Also makes the GPU current on the calling thread.
+  static const CudaContext& get();
+};
+
+}  // namespace ballast::detail

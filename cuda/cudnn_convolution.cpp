@@ -1,0 +1,143 @@
+// Chooses a cuDNN plan for each convolution, once, and runs it.
+#include <ballast/core/detail/environment.h>
+#include <ballast/core/detail/tensor_impl.h>
+#include <ballast/core/log.h>
+#include <ballast/cuda/context.h>
+#include <ballast/cuda/cudnn_convolution.h>
+#include <ballast/cuda/cudnn_plan.h>
+
+#include <algorithm>
+#include <limits>
+#include <map>
+
+namespace ballast::detail {
+namespace {
+
+constexpr size_t kTimedPlans = 12;
+constexpr double kLeastFlopsToTime = 1e8;  // below this every plan takes about as long as its launch
+
+cudnnHandle_t make_handle(cudaStream_t stream) {
+  cudnnHandle_t handle = nullptr;
+  check_cudnn(cudnnCreate(&handle));
+  check_cudnn(cudnnSetStream(handle, stream));
+  return handle;
+}
+
+// Times plans on a stream and in memory of its own, so that it works during a capture and stays out of the
+// allocator's figures.
+class Stopwatch {
+ public:
+  explicit Stopwatch(const Convolution& problem)
+      : buffers_{borrow(problem.x.nbytes()), borrow(problem.w.nbytes()), borrow(problem.y.nbytes())} {}
+
+  // The best of a few runs, in milliseconds; infinite if the plan fails or there is no room to time it.
+  float time(cudnnHandle_t handle, const CudnnPlan& plan) const {
+    float best = std::numeric_limits<float>::infinity();
+    const auto workspace = borrow(plan.workspace_bytes);
+    if (!workspace || !buffers_[0] || !buffers_[1] || !buffers_[2]) return best;
+    const auto run = [&] {
+      return plan.run(handle, {buffers_[0].get(), buffers_[1].get(), buffers_[2].get()}, workspace.get()) ==
+             CUDNN_STATUS_SUCCESS;
+    };
+    for (int trial = 0; trial < 3; ++trial) {
+      if (!run()) break;  // also keeps the GPU busy while the timed run is queued
+      check_cuda(cudaEventRecord(start_.get(), stream_), "conv2d");
+      if (!run()) break;
+      check_cuda(cudaEventRecord(stop_.get(), stream_), "conv2d");
+      check_cuda(cudaEventSynchronize(stop_.get()), "conv2d");
+      float elapsed = 0;
+      check_cuda(cudaEventElapsedTime(&elapsed, start_.get(), stop_.get()), "conv2d");
+      best = std::min(best, elapsed);
+    }
+    return best;
+  }
+
+ private:
+  static std::shared_ptr<CUevent_st> make_event() {
+    cudaEvent_t event = nullptr;
+    check_cuda(cudaEventCreate(&event), "conv2d");
+    return {event, cudaEventDestroy};
+  }
+
+  std::shared_ptr<void> borrow(int64_t bytes) const {
+    void* data = nullptr;
+    if (cudaMallocAsync(&data, std::max<int64_t>(bytes, 16), stream_) != cudaSuccess) {
+      cudaGetLastError();
+      return nullptr;
+    }
+    std::shared_ptr<void> buffer(data, [stream = stream_](void* done) { cudaFreeAsync(done, stream); });
+    check_cuda(cudaMemsetAsync(data, 0x2d, bytes, stream_), "conv2d");  // small and not zero, in every type
+    return buffer;
+  }
+
+  cudaStream_t stream_ = CudaContext::get().side_stream;
+  std::shared_ptr<CUevent_st> start_ = make_event();
+  std::shared_ptr<CUevent_st> stop_ = make_event();
+  std::array<std::shared_ptr<void>, 3> buffers_;
+};
+
+class Planner {
+ public:
+  cudnnHandle_t handle() const { return handle_; }
+
+  const std::optional<CudnnPlan>& plan(ConvolutionPass pass, const Convolution& p) {
+    const MathOptions math = math_options();
+    const std::string key =
+        text("pass ", static_cast<int>(pass), " ", p.x.dtype(), " ", p.x.layout(), " ", p.x.shape(), " ",
+             p.w.shape(), " stride ", p.stride, " padding ", p.padding, " dilation ", p.dilation,
+             math.tf32 ? " tf32" : "", math.nondeterministic ? " nondeterministic" : "");
+    const auto known = plans_.find(key);
+    return known != plans_.end() ? known->second : plans_.emplace(key, choose(key, pass, p)).first->second;
+  }
+
+ private:
+  std::optional<CudnnPlan> choose(const std::string& key, ConvolutionPass pass, const Convolution& p) {
+    const CudnnProblem problem(handle_, pass, p);
+    if (const auto choice = cache_.find(key)) {
+      if (auto cached = problem.plan(*choice)) return cached;
+    }
+    const double flops = 2 * static_cast<double>(p.y.numel()) * static_cast<double>(p.w.shape().numel(1));
+    const std::vector<CudnnPlan> plans = problem.candidates(flops < kLeastFlopsToTime ? 1 : kTimedPlans);
+    if (plans.empty()) return std::nullopt;
+    if (plans.size() == 1) return plans[0];
+    if (side_handle_ == nullptr) side_handle_ = make_handle(CudaContext::get().side_stream);
+    const Stopwatch stopwatch(p);
+    std::vector<float> times;
+    times.reserve(plans.size());
+    for (const CudnnPlan& plan : plans) times.push_back(stopwatch.time(side_handle_, plan));
+    const auto best = static_cast<size_t>(std::min_element(times.begin(), times.end()) - times.begin());
+    log_message(LogLevel::Debug, text("conv2d: ", key, ": engine ", plans[best].choice.engine, ", ",
+                                      times[best] * 1000, " us, workspace ", plans[best].workspace_bytes));
+    if (times[best] < std::numeric_limits<float>::infinity()) cache_.store(key, plans[best].choice);
+    return plans[best];
+  }
+
+  cudnnHandle_t handle_ = make_handle(cuda_stream());
+  cudnnHandle_t side_handle_ = nullptr;
+  PlanCache cache_{
+      PlanCache::path_for(text(CudaContext::get().properties.name, " cudnn ", cudnnGetVersion()))};
+  std::map<std::string, std::optional<CudnnPlan>> plans_;
+};
+
+}  // namespace
+
+bool convolve_with_cudnn(ConvolutionPass pass, const Convolution& problem) {
+  if (problem.x.dtype() == DType::Float64 || environment_flag("BALLAST_NO_CUDNN")) return false;
+  CudaContext::get();
+  static Planner& planner = *new Planner;
+  const std::optional<CudnnPlan>& plan = planner.plan(pass, problem);
+  if (!plan) return false;
+  std::array tensors{problem.x, problem.w, problem.y};
+  const size_t result = pass == ConvolutionPass::Output ? 2 : pass == ConvolutionPass::InputGradient ? 0 : 1;
+  std::array<void*, 3> addresses{};
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    if (impl(tensors[i]).offset % 16 != 0)
+      tensors[i] = tensors[i].detach().clone();  // a view; never the result
+    addresses[i] = i == result ? write_bytes(tensors[i]) : const_cast<void*>(read_bytes(tensors[i]));
+  }
+  const Tensor workspace = empty({plan->workspace_bytes}, {DType::UInt8, Device::CUDA});
+  check_cudnn(plan->run(planner.handle(), addresses, write_bytes(workspace)));
+  return true;
+}
+
+}  // namespace ballast::detail

@@ -1,0 +1,10 @@
+#pragma once
+
+#include <ballast/core/backend/convolution.h>
+
+namespace ballast::detail {
+
+// Returns false, having done nothing, if cuDNN has no acceptable engine for the problem.
+bool convolve_with_cudnn(ConvolutionPass pass, const Convolution& problem);
+
+}  // namespace ballast::detail

@@ -1,0 +1,15 @@
+#pragma once
+
+// The one public header that needs the CUDA Toolkit: for programs with kernels of their own.
+#include <cuda_runtime_api.h>
+
+namespace ballast {
+
+/// The stream that all of Ballast's GPU work is queued on. A kernel launched on it is ordered with that work,
+/// and is captured by a Graph.
+cudaStream_t cuda_stream();
+
+/// Throws an Error that names `op` unless `status` is cudaSuccess. After a launch, pass cudaGetLastError().
+void check_cuda(cudaError_t status, const char* op);
+
+}  // namespace ballast
