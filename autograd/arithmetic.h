@@ -1,0 +1,32 @@
+#pragma once
+
+#include <ballast/core/tensor.h>
+
+// Differentiable elementwise arithmetic on floating-point tensors. Two operands have one type and device, and
+// their shapes broadcast as in NumPy.
+namespace ballast {
+
+Tensor operator+(const Tensor& a, const Tensor& b);
+Tensor operator-(const Tensor& a, const Tensor& b);
+Tensor operator*(const Tensor& a, const Tensor& b);
+Tensor operator/(const Tensor& a, const Tensor& b);
+
+Tensor operator+(const Tensor& a, double b);
+Tensor operator*(const Tensor& a, double b);
+Tensor operator/(const Tensor& a, double b);
+Tensor operator-(double a, const Tensor& b);
+Tensor operator/(double a, const Tensor& b);
+inline Tensor operator+(double a, const Tensor& b) { return b + a; }
+inline Tensor operator-(const Tensor& a, double b) { return a + -b; }
+inline Tensor operator*(double a, const Tensor& b) { return b * a; }
+inline Tensor operator-(const Tensor& a) { return a * -1.0; }
+
+Tensor exp(const Tensor& x);
+Tensor log(const Tensor& x);
+Tensor sqrt(const Tensor& x);
+/// The gradient at 0 is 0.
+Tensor abs(const Tensor& x);
+/// Limits `x` to [low, high]; a bound may be infinite. The gradient passes on the bounds themselves.
+Tensor clamp(const Tensor& x, double low, double high);
+
+}  // namespace ballast

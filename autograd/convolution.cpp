@@ -1,0 +1,85 @@
+#include <ballast/autograd/convolution.h>
+#include <ballast/autograd/detail/bias.h>
+#include <ballast/autograd/detail/options.h>
+#include <ballast/autograd/tape.h>
+#include <ballast/core/backend/convolution.h>
+#include <ballast/core/detail/check.h>
+
+#include <algorithm>
+
+namespace ballast {
+
+using namespace detail;
+
+namespace {
+
+void convolve(ConvolutionPass pass, const Tensor& x, const Tensor& w, const Tensor& y,
+              const Conv2dOptions& options) {
+  if (x.numel() == 0 || w.numel() == 0 || y.numel() == 0) {
+    (pass == ConvolutionPass::Output ? y : pass == ConvolutionPass::InputGradient ? x : w).fill_(0);
+    return;
+  }
+  backend<ConvolutionBackend>(x.device())
+      .convolve(pass, {x, w, y, options.stride, options.padding, options.dilation, options.groups});
+}
+
+Shape output_shape(const Tensor& x, const Tensor& weight, const Conv2dOptions& options) {
+  expect(x.rank() == 4 && weight.rank() == 4, "conv2d",
+         "expected an input [N, C, H, W] and a weight [K, C, R, S], got ", x.shape(), " and ",
+         weight.shape());
+  expect(x.size(1) % options.groups == 0 && x.size(1) / options.groups == weight.size(1) &&
+             weight.size(0) % options.groups == 0,
+         "conv2d", "expected channels that agree in ", options.groups, " group(s), got an input ", x.shape(),
+         " and a weight ", weight.shape());
+  expect_extent("conv2d", "filter size", {weight.size(2), weight.size(3)}, 1);
+  const int64_t rows =
+      x.size(2) + 2 * options.padding.height - options.dilation.height * (weight.size(2) - 1);
+  const int64_t columns =
+      x.size(3) + 2 * options.padding.width - options.dilation.width * (weight.size(3) - 1);
+  expect(rows > 0 && columns > 0, "conv2d",
+         "expected a padded input no smaller than the dilated filter, got ", x.shape(), " and ",
+         weight.shape());
+  Shape shape{x.size(0), weight.size(0), (rows - 1) / options.stride.height + 1,
+              (columns - 1) / options.stride.width + 1};
+  expect_shape("conv2d", shape);
+  expect(std::max({shape.numel(2), shape[1], weight.shape().numel(1) * options.groups}) <= INT32_MAX,
+         "conv2d", "expected fewer than 2^31 pixels per image and values per patch, got ", x.shape(), " and ",
+         weight.shape());
+  return shape;
+}
+
+}  // namespace
+
+void detail::expect_extent(const char* op, const char* role, Size2 size, int64_t least) {
+  expect(std::min(size.height, size.width) >= least && std::max(size.height, size.width) <= 1 << 28, op,
+         "expected a ", role, " of ", least, " to 2^28, got ", size);
+}
+
+void detail::check_options(const char* op, const Conv2dOptions& options) {
+  expect_extent(op, "stride", options.stride, 1);
+  expect_extent(op, "padding", options.padding, 0);
+  expect_extent(op, "dilation", options.dilation, 1);
+  expect(options.groups >= 1, op, "expected 1 or more groups, got ", options.groups);
+}
+
+Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias, const Conv2dOptions& options) {
+  expect_floating("conv2d", "input", x);
+  expect_parameter("conv2d", "the weight", weight, x);
+  check_options("conv2d", options);
+  const Shape shape = output_shape(x, weight, options);
+  check_bias("conv2d", bias, shape[1], x);
+  const Tensor w = weight.to(x.options());
+  Tensor y = empty(shape, x.options());
+  convolve(ConvolutionPass::Output, x, w, y, options);
+  y = record("conv2d", {x, w}, y, {needs_grad(w) ? x : Tensor(), needs_grad(x) ? w : Tensor()},
+             [options, x_shape = x.shape(), w_shape = w.shape()](const Backward& c) {
+               const Tensor dw = c.needs(1) ? empty(w_shape, c.grad().options()) : Tensor();
+               if (c.needs(1)) convolve(ConvolutionPass::WeightGradient, c.saved(0), dw, c.grad(), options);
+               const Tensor dx = c.needs(0) ? empty(x_shape, c.grad().options()) : Tensor();
+               if (c.needs(0)) convolve(ConvolutionPass::InputGradient, dx, c.saved(1), c.grad(), options);
+               return Tensors{dx, dw};
+             });
+  return add_bias("conv2d", y, bias);
+}
+
+}  // namespace ballast

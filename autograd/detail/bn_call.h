@@ -1,0 +1,63 @@
+#pragma once
+
+#include <ballast/autograd/inplace_abn.h>
+#include <ballast/autograd/tape.h>
+#include <ballast/core/backend/batch_norm.h>
+
+// The one implementation behind every form of batch normalization.
+namespace ballast::detail {
+
+struct BnCall {
+  const char* op;
+  Tensors parts;
+  Tensors sides;  // none, or one per part; only with the identity or ReLU
+  BatchNormTensors tensors;
+  bool training;
+  BatchNormOptions options;
+  BnFunction function;  // its scale and activation; the tensors are filled in later
+  bool in_place = false;
+  bool* kept_input = nullptr;  // set if an in-place call had to keep its input
+};
+
+// Sets the activation of a function.
+BnFunction bn_activation(Activation activation, std::optional<double> slope, const Tensor& slopes,
+                         AtZero at_zero);
+
+void check_bn_input(const char* op, const Tensor& x);
+void check_bn_call(const BnCall& call);
+// Where the conclusion of `call` goes. It updates the running moments only if `update`.
+BnConclusion bn_conclusion(const BatchNormTensors& tensors, const BatchNormOptions& options,
+                           const Tensor& stats, bool update);
+// Checks, runs and records the call.
+Tensors run_bn(BnCall call);
+
+// The groups whose ranks hold the rest of the batch, the innermost first.
+struct BnGroups {
+  Communicator* lockstep = nullptr;
+  std::shared_ptr<Communicator> ranks;
+
+  std::vector<Communicator*> all() const;
+};
+
+// What backward needs besides tensors. A node's inputs are weight, bias, slopes, the parts, then any sides.
+struct BnNode {
+  enum Input { kWeight, kBias, kSlopes, kFirstPart };
+  // Saved after the first three inputs; then x, out and the spare rows of each part.
+  enum Saved { kStats = kFirstPart, kMoments, kSlots, kFirstOfParts };
+
+  BnFunction function;
+  size_t parts;
+  bool has_sides;
+  bool batch_moments;
+  bool invert;
+  bool shared_gradients;
+  BnGroups groups;
+
+  Tensors operator()(const Backward& context) const;
+};
+
+// inplace_abn(), which also tells its layer of a switch to keep_input.
+Tensors run_inplace_abn(const Tensors& parts, const BatchNormTensors& tensors, bool training,
+                        const InPlaceABNOptions& options, const Tensor& slopes, bool& kept_input);
+
+}  // namespace ballast::detail

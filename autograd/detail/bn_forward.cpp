@@ -1,0 +1,164 @@
+#include <ballast/autograd/detail/bn_call.h>
+#include <ballast/autograd/detail/options.h>
+#include <ballast/core/detail/capture.h>
+#include <ballast/core/detail/check.h>
+#include <ballast/core/detail/repetition.h>
+#include <ballast/core/detail/transfer.h>
+#include <ballast/core/dist/lockstep.h>
+#include <ballast/core/log.h>
+
+#include <algorithm>
+
+namespace ballast::detail {
+namespace {
+
+int64_t values_per_channel(const Tensor& x) { return x.size(0) * x.shape().numel(2); }
+
+// Decides which channels of an in-place call keep their input, and returns the rows that each part's spare
+// buffer needs. Eagerly it can look at the count; a captured step must reserve the rows for whatever comes.
+int64_t plan_inversion(BnCall& call) {
+  const Tensor& x = call.parts[0];
+  const int64_t channels = x.size(1);
+  const int64_t rows = std::min(channels, std::max<int64_t>(8, channels / 16));
+  const bool capturing = Capture::on(x.device()) != nullptr;
+  const Tensor count = empty({}, {DType::Int32, x.device()});
+  call.function.slots = empty({channels}, count.options());
+  backend<BatchNormBackend>(x.device())
+      .assign_slots(count, call.function, x.dtype(), capturing ? rows : channels);
+  if (capturing) return rows;
+  const auto unsafe = static_cast<int64_t>(count.item());
+  if (unsafe > 0 && unsafe <= rows) return rows;
+  call.function.slots = {};
+  if (unsafe > rows) {
+    log_message(LogLevel::Warning,
+                text(call.op, ": ", unsafe, " of ", channels, " channels cannot be inverted in ", x.dtype(),
+                     ", and the spare buffer holds ", rows, "; switching to keep_input"));
+    call.in_place = false;
+    if (call.kept_input != nullptr) *call.kept_input = true;
+  }
+  return 0;
+}
+
+// Fills in the statistics of the whole batch, and returns its moments.
+Tensor measure(const BnCall& call, const BnGroups& groups) {
+  const Tensor& x = call.parts[0];
+  const auto& kernels = backend<BatchNormBackend>(x.device());
+  const std::vector<Communicator*> others = groups.all();
+  int64_t count = 0;
+  for (const Tensor& part : call.parts) count += values_per_channel(part);
+  const bool strict = call.options.single_value == SingleValue::Error;
+  expect(!strict || count != 1 || !others.empty(), call.op,
+         "expected more than one value per channel in training, got shape ", x.shape(),
+         "; SingleValue::Allow permits it");
+
+  // Lockstep parts share their running moments, so only one of them updates.
+  const bool update = call.training && Repetition::updates_allowed() &&
+                      (groups.lockstep == nullptr || groups.lockstep->rank() == 0);
+  for (const Tensor* state :
+       {&call.tensors.running_mean, &call.tensors.running_var, &call.tensors.num_batches_tracked}) {
+    if (update && state->defined()) expect_mutable(call.op, *state);
+  }
+  const BnConclusion conclusion = bn_conclusion(call.tensors, call.options, call.function.stats, update);
+  Tensor moments = empty({3, x.size(1)}, {DType::Float64, x.device()});
+  for (size_t i = 0; i < call.parts.size(); ++i) {
+    kernels.moments(moments, call.parts[i], i > 0,
+                    i + 1 == call.parts.size() && others.empty() ? &conclusion : nullptr);
+  }
+  for (size_t i = 0; i < others.size(); ++i) {
+    kernels.merge(moments, others[i]->all_gather(moments), i + 1 == others.size() ? &conclusion : nullptr);
+  }
+  // Only the device knows the total. It can be 1 only if no part has more, and then every part looks.
+  if (strict && count <= 1 && !others.empty() && Capture::on(x.device()) == nullptr) synchronize(x.device());
+  return moments;
+}
+
+// Of a part's input and output, those that backward will read.
+std::pair<Tensor, Tensor> needed_later(const BnCall& call, bool batch_moments, const Tensor& x,
+                                       const Tensor& out) {
+  if (call.in_place) return {{}, out};
+  const BnFunction& f = call.function;
+  const bool fixed_rectifier = f.activation == BnActivation::Rectifier && !f.slopes.defined();
+  const bool relu = fixed_rectifier && f.slope == 0 && !f.zero_is_positive;
+  const bool needs_h = batch_moments || needs_grad(f.weight);
+  if (fixed_rectifier && f.slope == 1) return {needs_h ? x : Tensor(), {}};
+  if (relu && (!needs_h || !call.sides.empty())) return {needs_h ? x : Tensor(), out};
+  return {x, {}};
+}
+
+}  // namespace
+
+std::vector<Communicator*> BnGroups::all() const {
+  std::vector<Communicator*> groups;
+  if (lockstep != nullptr) groups.push_back(lockstep);
+  if (ranks) groups.push_back(ranks.get());
+  return groups;
+}
+
+BnConclusion bn_conclusion(const BatchNormTensors& tensors, const BatchNormOptions& options,
+                           const Tensor& stats, bool update) {
+  BnConclusion conclusion{
+      .stats = stats, .eps = options.eps, .refuse_single = options.single_value == SingleValue::Error};
+  if (!update) return conclusion;
+  conclusion.running_mean = tensors.running_mean;
+  conclusion.running_var = tensors.running_var;
+  conclusion.batches = tensors.num_batches_tracked;
+  conclusion.momentum = options.momentum.value_or(0);
+  conclusion.cumulative = !options.momentum;
+  conclusion.unbiased = options.running_variance == RunningVariance::Unbiased;
+  conclusion.nan_if_empty = options.empty_batch == EmptyBatch::NaN;
+  return conclusion;
+}
+
+Tensors run_bn(BnCall call) {
+  check_bn_call(call);
+  const Tensor first = call.parts[0];
+  const TensorOptions wide{wide_type(first.dtype()), first.device()};
+  const auto& kernels = backend<BatchNormBackend>(wide.device);
+  const BatchNormTensors& tensors = call.tensors;
+  BnFunction& function = call.function;
+  function.stats = empty({2, first.size(1)}, wide);
+  function.weight =
+      call.options.fixed_scale && tensors.weight.defined() ? tensors.weight.detach() : tensors.weight;
+  function.bias = tensors.bias;
+  function.eps = call.options.eps;
+
+  Tensors inputs{function.weight, function.bias, function.slopes};
+  inputs.insert(inputs.end(), call.parts.begin(), call.parts.end());
+  inputs.insert(inputs.end(), call.sides.begin(), call.sides.end());
+  const bool recording = std::count_if(inputs.begin(), inputs.end(), needs_grad) > 0;
+  const int64_t spare_rows = call.in_place && recording ? plan_inversion(call) : 0;
+
+  // Everything large is allocated before anything changes, so that running out of memory leaves no trace.
+  Tensors outputs;
+  Tensors spares;
+  for (const Tensor& x : call.parts) {
+    outputs.push_back(call.in_place ? x : empty_like(x));
+    spares.push_back(spare_rows > 0 ? empty({spare_rows, values_per_channel(x)}, x.options()) : Tensor());
+  }
+
+  const bool batch_moments = call.training || !tensors.running_mean.defined();
+  const BnGroups groups{batch_moments ? lockstep_group() : nullptr,
+                        call.training ? call.options.communicator : nullptr};
+  const Tensor moments = batch_moments ? measure(call, groups) : Tensor();
+  if (!batch_moments)
+    kernels.stats_from_running(function.stats, tensors.running_mean, tensors.running_var, function.eps);
+
+  Tensors saved{function.weight, function.bias, function.slopes, function.stats, moments, function.slots};
+  for (size_t i = 0; i < call.parts.size(); ++i) {
+    const Tensor& x = call.parts[i];
+    function.spare = spares[i];
+    kernels.apply(outputs[i], x, call.sides.empty() ? Tensor() : call.sides[i].detach().to(x.layout()),
+                  function);
+    if (call.in_place) outputs[i] = overwritten(call.op, x);
+    const auto [input, output] = needed_later(call, batch_moments, x, outputs[i]);
+    saved.insert(saved.end(), {input, output, spares[i]});
+  }
+  for (Tensor* held : {&function.weight, &function.bias, &function.slopes, &function.stats, &function.slots,
+                       &function.spare})
+    *held = {};
+  return record_many(call.op, inputs, outputs, saved,
+                     BnNode{function, call.parts.size(), !call.sides.empty(), batch_moments, call.in_place,
+                            call.options.part_gradients == PartGradients::Shared, groups});
+}
+
+}  // namespace ballast::detail

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <ballast/autograd/convolution.h>
+#include <ballast/autograd/inplace_abn.h>
+#include <ballast/autograd/normalize.h>
+
+// Checks of options alone, which ops and the constructors of their layers share.
+namespace ballast::detail {
+
+void check_options(const char* op, const BatchNormOptions& options);
+void check_options(const char* op, const InPlaceABNOptions& options);
+void check_options(const char* op, const NormalizeOptions& options);
+void check_options(const char* op, const Conv2dOptions& options);
+
+// Windows and images are small enough for 32-bit arithmetic.
+void expect_extent(const char* op, const char* role, Size2 size, int64_t least);
+
+}  // namespace ballast::detail

@@ -1,0 +1,47 @@
+#include <ballast/autograd/detail/labels.h>
+#include <ballast/autograd/loss.h>
+#include <ballast/autograd/reduce.h>
+#include <ballast/autograd/tape.h>
+#include <ballast/core/backend/loss.h>
+#include <ballast/core/backend/runtime.h>
+
+namespace ballast {
+
+using namespace detail;
+
+Tensor cross_entropy(const Tensor& logits, const Tensor& labels, const CrossEntropyOptions& options) {
+  constexpr const char* kOp = "cross_entropy";
+  const Tensor targets = checked_labels(kOp, logits, labels);
+  expect_fraction(kOp, "label_smoothing", options.label_smoothing);
+  const TensorOptions wide{wide_type(logits.dtype()), logits.device()};
+  if (options.weight.defined()) {
+    expect_matches(kOp, "the class weights", options.weight, {logits.size(1)}, wide.dtype, wide.device);
+    expect(!needs_grad(options.weight), kOp, "has no gradient for its class weights; pass their detach()");
+  }
+  const auto problem = [split = split_at(logits, 1), smoothing = options.label_smoothing,
+                        ignored = options.ignore_index](const Tensors& t) {
+    return CrossEntropy{t[0], split, t[1], t[2], smoothing, ignored, t[3]};
+  };
+  Tensors saved{logits, targets, options.weight, empty({2, targets.numel()}, wide), {}};
+  const auto& kernels = backend<LossBackend>(wide.device);
+  const Tensor terms = empty({2, targets.numel()}, wide);
+  kernels.cross_entropy(terms, problem(saved));
+  report_host_faults(wide.device);
+
+  Tensor loss = terms.rows(0, 1).reshape(targets.shape());
+  if (options.reduction == Reduction::Sum) loss = sum(loss);
+  if (options.reduction == Reduction::Mean) {
+    saved[4] = sum(terms, {1});
+    loss = empty({}, wide);
+    kernels.weighted_mean(loss, saved[4]);
+  }
+  return record(kOp, {logits}, loss, saved, [problem](const Backward& c) {
+    const Tensor dlogits = empty_like(c.saved(0));
+    backend<LossBackend>(dlogits.device())
+        .cross_entropy_backward(dlogits, c.grad(), c.saved(4),
+                                problem({c.saved(0), c.saved(1), c.saved(2), c.saved(3)}));
+    return Tensors{dlogits};
+  });
+}
+
+}  // namespace ballast

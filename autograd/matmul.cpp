@@ -1,0 +1,92 @@
+#include <ballast/autograd/detail/bias.h>
+#include <ballast/autograd/matmul.h>
+#include <ballast/autograd/reduce.h>
+#include <ballast/autograd/tape.h>
+#include <ballast/core/backend/matmul.h>
+#include <ballast/core/detail/check.h>
+
+#include <algorithm>
+
+namespace ballast {
+
+using namespace detail;
+
+namespace {
+
+Shape leading(const Tensor& x, int dropped) { return Shape({x.shape().begin(), x.shape().end() - dropped}); }
+
+Tensor multiply(const char* op, const Tensor& a, bool transpose_a, const Tensor& b, bool transpose_b) {
+  const int64_t m = a.size(transpose_a ? -1 : -2);
+  const int64_t k = a.size(transpose_a ? -2 : -1);
+  const int64_t n = b.size(transpose_b ? -2 : -1);
+  Shape shape = leading(a.rank() > 2 ? a : b, 2);
+  expect(k == b.size(transpose_b ? -1 : -2) && (b.rank() == 2 || leading(b, 2) == shape), op,
+         "expected shapes that multiply, got ", a.shape(), transpose_a ? " transposed" : "", " and ",
+         b.shape(), transpose_b ? " transposed" : "");
+  const int64_t batches = shape.numel();
+  expect(std::max({m, n, k, batches}) <= INT32_MAX, op, "expected sizes below 2^31, got ", a.shape(), " and ",
+         b.shape());
+  shape.insert(shape.end(), {m, n});
+  Tensor c = empty(shape, a.options());
+  if (c.numel() == 0 || k == 0) return c.fill_(0);
+  const auto matrices = [](const Tensor& x, bool transposed) {
+    return Matrices{x, x.size(-1), transposed, x.rank() > 2 ? x.size(-1) * x.size(-2) : 0};
+  };
+  backend<MatmulBackend>(a.device())
+      .multiply({m, n, k, matrices(a, transpose_a), matrices(b, transpose_b), matrices(c, false), batches});
+  return c;
+}
+
+// An operand without batch axes served every batch.
+Tensor sum_batches(const Tensor& gradient, int rank) {
+  if (gradient.rank() == rank) return gradient;
+  return sum(gradient.reshape({leading(gradient, 2).numel(), gradient.size(-2), gradient.size(-1)}), {0});
+}
+
+Tensor product(const char* op, const Tensor& left, const Tensor& right, MatmulOptions options) {
+  const Tensor a = left.to(Layout::ChannelsFirst);
+  const Tensor b = right.to(Layout::ChannelsFirst);
+  const bool ta = options.transpose_a;
+  const bool tb = options.transpose_b;
+  return record(
+      op, {a, b}, multiply(op, a, ta, b, tb), {needs_grad(b) ? a : Tensor(), needs_grad(a) ? b : Tensor()},
+      [=, a_rank = a.rank(), b_rank = b.rank()](const Backward& c) {
+        const Tensor& dy = c.grad();
+        Tensors gradients(2);
+        if (c.needs(0)) {
+          gradients[0] = sum_batches(
+              ta ? multiply(op, c.saved(1), tb, dy, true) : multiply(op, dy, false, c.saved(1), !tb), a_rank);
+        }
+        if (c.needs(1)) {
+          gradients[1] = sum_batches(
+              tb ? multiply(op, dy, true, c.saved(0), ta) : multiply(op, c.saved(0), !ta, dy, false), b_rank);
+        }
+        return gradients;
+      });
+}
+
+}  // namespace
+
+Tensor matmul(const Tensor& a, const Tensor& b, const MatmulOptions& options) {
+  expect_floating("matmul", "left operand", a);
+  expect_floating("matmul", "right operand", b);
+  expect_matches("matmul", "the right operand", b, b.shape(), a.dtype(), a.device());
+  expect(a.rank() >= 2 && b.rank() >= 2, "matmul", "expected matrices, got shapes ", a.shape(), " and ",
+         b.shape());
+  return product("matmul", a, b, options);
+}
+
+Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
+  expect_floating("linear", "input", x);
+  expect_parameter("linear", "the weight", weight, x);
+  expect(weight.rank() == 2 && x.rank() >= 1 && x.size(-1) == weight.size(1), "linear",
+         "expected an input [..., in] and a weight [out, in], got ", x.shape(), " and ", weight.shape());
+  check_bias("linear", bias, weight.size(0), x);
+  Shape shape = leading(x, 1);
+  const Tensor y =
+      product("linear", x.reshape({shape.numel(), x.size(-1)}), weight.to(x.dtype()), {.transpose_b = true});
+  shape.push_back(weight.size(0));
+  return add_bias("linear", y, bias).reshape(shape);
+}
+
+}  // namespace ballast

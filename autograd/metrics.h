@@ -1,0 +1,28 @@
+#pragma once
+
+#include <ballast/core/tensor.h>
+
+namespace ballast {
+
+/// Counts predictions against labels on their device, so that add() never waits and can be captured.
+class ConfusionMatrix {
+ public:
+  ConfusionMatrix(int64_t classes, Device device, int64_t ignore_index = -100);
+
+  /// Counts the highest of scores [N, C, ...] against labels [N, ...].
+  void add(const Tensor& scores, const Tensor& labels);
+  void reset() { counts_.fill_(0); }
+
+  /// int64 [label, prediction]
+  const Tensor& counts() const { return counts_; }
+  /// The fraction that was right; NaN before any sample.
+  double accuracy() const;
+  /// The same for each label.
+  std::vector<double> class_accuracies() const;
+
+ private:
+  Tensor counts_;
+  int64_t ignore_index_;
+};
+
+}  // namespace ballast

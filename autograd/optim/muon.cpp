@@ -1,0 +1,70 @@
+#include <ballast/autograd/optim/muon.h>
+#include <ballast/core/backend/matmul.h>
+#include <ballast/core/backend/optimizer.h>
+#include <ballast/core/detail/check.h>
+
+#include <algorithm>
+
+namespace ballast {
+
+using namespace detail;
+
+Muon::Muon(const Tensors& parameters, const MuonOptions& options) : Optimizer("Muon"), options_(options) {
+  expect_fraction("Muon", "momentum", options.momentum);
+  expect_at_least("Muon", "weight_decay", options.weight_decay, 0);
+  expect(options.iterations >= 0, "Muon", "expected 0 or more iterations, got ", options.iterations);
+  add(parameters, options.lr, options.schedule, 1);
+  for (const Tensor& parameter : parameters) {
+    expect(parameter.rank() >= 2 && parameter.numel() > 0 && parameter.numel() <= INT32_MAX, "Muon",
+           "expected matrices or filters, got shape ", parameter.shape(), "; give such parameters to SGD");
+    const DType dtype = options.dtype.value_or(parameter.dtype());
+    expect(is_floating(dtype) && wide_type(dtype) == parameter.dtype(), "Muon",
+           "expected an iteration type that suits ", parameter.dtype(), " parameters, got ", dtype);
+  }
+  rescale_ = upload(options.rescale.value_or(Schedule(1, [](int64_t) { return 0; })));
+}
+
+// A channels-last filter has its columns in another order, which the iteration does not notice.
+Tensor Muon::orthogonalize(Tensor x) const {
+  const auto [a, b, c] = options_.coefficients;
+  const int64_t rows = x.size(0);
+  const int64_t columns = x.size(1);
+  const bool wide = rows <= columns;  // the smaller Gram matrix gives the same result
+  const int64_t side = std::min(rows, columns);
+  const auto& matmul = backend<MatmulBackend>(x.device());
+  const Tensor gram = empty({side, side}, x.options());
+  for (int i = 0; i < options_.iterations; ++i) {
+    matmul.multiply(
+        {side, side, std::max(rows, columns), {x, columns, !wide}, {x, columns, wide}, {gram, side}});
+    const Matrices polynomial{gram.clone(), side};
+    matmul.multiply({side, side, side, {gram, side}, {gram, side}, polynomial, 1, c, b});
+    const Matrices old{x, columns};
+    x = x.clone();
+    matmul.multiply(
+        {rows, columns, side, wide ? polynomial : old, wide ? old : polynomial, {x, columns}, 1, 1, a});
+  }
+  return x;
+}
+
+void Muon::update(size_t /*index*/, const Group& group, const std::vector<size_t>& active) {
+  const Device device = group.lr.device();
+  for (const size_t i : active) {
+    const Tensor& weight = group.parameters[i];
+    MuonStep step{
+        weight,
+        weight.grad(),
+        group.state[i][0],
+        empty({weight.size(0), weight.shape().numel(1)}, {options_.dtype.value_or(weight.dtype()), device}),
+        empty({2}, {DType::Float64, device}),
+        {group.lr, group.factors, step_count()},
+        rescale_,
+        options_.momentum,
+        options_.weight_decay,
+        options_.nesterov};
+    backend<OptimizerBackend>(device).muon_direction(step);
+    step.direction = orthogonalize(step.direction);
+    backend<OptimizerBackend>(device).muon_update(step);
+  }
+}
+
+}  // namespace ballast

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <ballast/autograd/optim/optimizer.h>
+
+#include <array>
+#include <optional>
+
+namespace ballast {
+
+struct MuonOptions {
+  double lr = 0.02;
+  double momentum = 0.95;
+  bool nesterov = true;
+  double weight_decay = 0;  ///< the weight is multiplied by 1 - rate * weight_decay after each update
+  Schedule schedule{};
+  int iterations = 5;
+  /// (a, b, c) of the iteration X = a X + (b A + c A A) X, with A = X X'.
+  std::array<double, 3> coefficients{3.4445, -4.775, 2.0315};
+  /// The type that the iteration runs in; by default the parameters' own.
+  std::optional<DType> dtype{};
+  /// At steps where this is not 0, each weight is first rescaled to the norm sqrt(rows).
+  std::optional<Schedule> rescale{};
+};
+
+/// Keller Jordan's Muon: momentum, with each update made nearly orthogonal by a Newton-Schulz iteration. A
+/// parameter is taken as a matrix with its first axis as rows, so it needs two axes or more.
+class Muon : public Optimizer {
+ public:
+  Muon(const Tensors& parameters, const MuonOptions& options);
+
+ private:
+  void update(size_t index, const Group& group, const std::vector<size_t>& active) override;
+  Tensor orthogonalize(Tensor x) const;
+
+  MuonOptions options_;
+  Tensor rescale_;
+};
+
+}  // namespace ballast

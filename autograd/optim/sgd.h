@@ -1,0 +1,28 @@
+#pragma once
+
+#include <ballast/autograd/optim/optimizer.h>
+
+namespace ballast {
+
+struct SGDOptions {
+  double lr = 0.001;
+  double momentum = 0;
+  bool nesterov = false;
+  double weight_decay = 0;  ///< times the weight, added to the gradient
+  Schedule schedule{};
+};
+
+/// Stochastic gradient descent, as in PyTorch. One launch updates a group.
+class SGD : public Optimizer {
+ public:
+  SGD(const Tensors& parameters, const SGDOptions& options);
+  /// Adds parameters with options of their own.
+  void add_group(const Tensors& parameters, const SGDOptions& options);
+
+ private:
+  void update(size_t index, const Group& group, const std::vector<size_t>& active) override;
+
+  std::vector<SGDOptions> options_;
+};
+
+}  // namespace ballast

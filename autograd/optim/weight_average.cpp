@@ -1,0 +1,34 @@
+#include <ballast/autograd/optim/weight_average.h>
+#include <ballast/core/detail/check.h>
+#include <ballast/core/detail/transfer.h>
+
+namespace ballast {
+
+using namespace detail;
+
+WeightAverage::WeightAverage(const Tensors& tensors) {
+  for (const Tensor& x : tensors) track(x);
+}
+
+WeightAverage::WeightAverage(const NamedTensors& tensors) {
+  for (const auto& [name, x] : tensors) track(x);
+}
+
+void WeightAverage::track(const Tensor& x) {
+  expect_tensor("WeightAverage", "each entry", x);
+  if (!is_floating(x.dtype())) return;
+  tensors_.push_back(x);
+  averages_.push_back(x.detach().clone());
+}
+
+void WeightAverage::update(double fraction) {
+  expect_fraction("WeightAverage", "the fraction", fraction);
+  for (size_t i = 0; i < tensors_.size(); ++i) averages_[i].lerp_(tensors_[i], fraction);
+}
+
+void WeightAverage::apply() const {
+  for (const Tensor& x : tensors_) expect_mutable("WeightAverage::apply", x);
+  for (size_t i = 0; i < tensors_.size(); ++i) tensors_[i].copy_(averages_[i]);
+}
+
+}  // namespace ballast

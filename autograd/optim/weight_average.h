@@ -1,0 +1,26 @@
+#pragma once
+
+#include <ballast/core/tensor.h>
+
+namespace ballast {
+
+/// A moving average of tensors, such as a module's state(). Integer ones are left out.
+class WeightAverage {
+ public:
+  /// The average starts as a copy.
+  explicit WeightAverage(const Tensors& tensors);
+  explicit WeightAverage(const NamedTensors& tensors);
+
+  /// Moves the average `fraction` of the way to the tensors' present values. 1 starts it afresh.
+  void update(double fraction);
+  /// Sets the tensors to the average.
+  void apply() const;
+
+ private:
+  void track(const Tensor& x);
+
+  Tensors tensors_;
+  Tensors averages_;
+};
+
+}  // namespace ballast

@@ -1,0 +1,78 @@
+#include <ballast/autograd/detail/options.h>
+#include <ballast/autograd/pool.h>
+#include <ballast/autograd/reduce.h>
+#include <ballast/autograd/tape.h>
+#include <ballast/core/backend/pool.h>
+#include <ballast/core/detail/check.h>
+
+#include <numeric>
+
+namespace ballast {
+
+using namespace detail;
+
+namespace {
+
+void check_images(const char* op, const Tensor& x) {
+  expect_floating(op, "input", x);
+  expect(x.rank() == 4, op, "expected an input [N, C, H, W], got ", x.shape());
+  expect_extent(op, "map size", {x.size(2), x.size(3)}, 1);
+}
+
+Tensor pool(const char* op, const Tensor& x, Size2 size, const Pool2dOptions& options, bool maximum) {
+  check_images(op, x);
+  const PoolWindow window{size, options.stride == Size2() ? size : options.stride, options.padding};
+  expect_extent(op, "window", size, 1);
+  expect_extent(op, "stride", window.stride, 1);
+  expect_extent(op, "padding", window.padding, 0);
+  expect(size.height * size.width <= INT32_MAX, op, "expected a window of fewer than 2^31 values, got ",
+         size);
+  expect(2 * window.padding.height <= size.height && 2 * window.padding.width <= size.width, op,
+         "expected padding of at most half the window ", size, ", got ", window.padding);
+  const int64_t rows = x.size(2) + 2 * window.padding.height - size.height;
+  const int64_t columns = x.size(3) + 2 * window.padding.width - size.width;
+  expect(rows >= 0 && columns >= 0, op, "expected a padded input no smaller than the window ", size, ", got ",
+         x.shape());
+
+  const Tensor y =
+      empty({x.size(0), x.size(1), rows / window.stride.height + 1, columns / window.stride.width + 1},
+            x.options());
+  Tensor positions;
+  if (maximum) {
+    if (needs_grad(x)) positions = empty(y.shape(), {window.position_type(), x.device(), x.layout()});
+    backend<PoolBackend>(x.device()).max(y, positions, x, window);
+  } else {
+    backend<PoolBackend>(x.device()).average(y, x, window);
+  }
+  return record(op, {x}, y, {positions}, [window, shape = x.shape()](const Backward& c) {
+    const Tensor dx = empty(shape, c.grad().options());
+    backend<PoolBackend>(dx.device()).backward(dx, c.grad(), c.saved(0), window);
+    return Tensors{dx};
+  });
+}
+
+}  // namespace
+
+Tensor max_pool2d(const Tensor& x, Size2 window, const Pool2dOptions& options) {
+  return pool("max_pool2d", x, window, options, true);
+}
+
+Tensor avg_pool2d(const Tensor& x, Size2 window, const Pool2dOptions& options) {
+  return pool("avg_pool2d", x, window, options, false);
+}
+
+Tensor global_max_pool(const Tensor& x) {
+  check_images("global_max_pool", x);
+  return pool("global_max_pool", x, {x.size(2), x.size(3)}, {}, true).reshape({x.size(0), x.size(1)});
+}
+
+Tensor global_avg_pool(const Tensor& x) {
+  expect_floating("global_avg_pool", "input", x);
+  expect(x.rank() >= 3, "global_avg_pool", "expected an input [N, C, ...] with spatial axes, got ",
+         x.shape());
+  std::vector<int> axes(x.rank() - 2);
+  std::iota(axes.begin(), axes.end(), 2);
+  return mean(x, axes);
+}
+
+}  // namespace ballast

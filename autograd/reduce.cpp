@@ -1,0 +1,110 @@
+#include <ballast/autograd/arithmetic.h>
+#include <ballast/autograd/reduce.h>
+#include <ballast/autograd/tape.h>
+#include <ballast/core/backend/elementwise.h>
+#include <ballast/core/backend/reduce.h>
+#include <ballast/core/detail/check.h>
+#include <ballast/core/detail/tensor_impl.h>
+
+#include <algorithm>
+
+namespace ballast {
+
+using namespace detail;
+
+namespace {
+
+// Axes that are neighbours in memory, and all reduced or all kept.
+struct Run {
+  int64_t size;
+  bool reduced;
+};
+
+// The wide sums, in memory order. Each pass removes the last reduced run, and the usual patterns take one.
+Tensor sum_runs(Tensor x, std::vector<Run> runs, double scale) {
+  const auto is_reduced = [](const Run& run) { return run.reduced; };
+  if (std::none_of(runs.begin(), runs.end(), is_reduced)) runs.insert(runs.begin(), {1, true});
+  while (std::any_of(runs.begin(), runs.end(), is_reduced)) {
+    ChannelGeometry geometry;
+    if (runs.size() == 3 && runs[0].reduced && runs[2].reduced) {
+      geometry = {runs[0].size, runs[1].size, runs[2].size};
+      runs.clear();
+    } else {
+      const auto last = std::find_if(runs.rbegin(), runs.rend(), is_reduced).base() - 1;
+      AxisSplit split{.length = last->size};
+      for (auto run = runs.begin(); run != runs.end(); ++run) {
+        if (run != last) (run < last ? split.outer : split.inner) *= run->size;
+      }
+      geometry = ChannelGeometry::along(split);
+      runs.erase(last);
+    }
+    const Tensor sums = empty({geometry.batches * geometry.channels}, {wide_type(x.dtype()), x.device()});
+    backend<ReduceBackend>(x.device()).sum(sums, x, geometry, std::exchange(scale, 1));
+    x = sums;
+  }
+  return x;
+}
+
+Shape without_axes(const Shape& shape, const std::vector<bool>& dropped) {
+  Shape result;
+  for (int axis = 0; axis < shape.rank(); ++axis) {
+    if (!dropped[axis]) result.push_back(shape[axis]);
+  }
+  return result;
+}
+
+Tensor reduce(const char* op, const Tensor& x, const std::vector<int>* axes, bool keepdim, bool average) {
+  expect_floating(op, "input", x);
+  std::vector<bool> reduced(x.rank(), axes == nullptr);
+  for (const int given : axes != nullptr ? *axes : std::vector<int>()) {
+    const int axis = resolve_axis(op, given, x.shape());
+    expect(!reduced[axis], op, "expected each axis once, got axis ", axis, " twice");
+    reduced[axis] = true;
+  }
+  Shape kept = x.shape();
+  std::vector<Run> runs;
+  double count = 1;
+  for (const int axis : memory_order(x.rank(), x.layout())) {
+    if (reduced[axis]) count *= static_cast<double>(std::exchange(kept[axis], 1));
+    if (x.size(axis) == 1) continue;
+    if (runs.empty() || runs.back().reduced != reduced[axis]) runs.push_back({1, reduced[axis]});
+    runs.back().size *= x.size(axis);
+  }
+  const double scale = average ? 1 / count : 1;
+  const Tensor sums = alias(sum_runs(x, runs, scale), kept, x.layout()).to(x.dtype());
+  const Tensor y = record(op, {x}, sums, {}, [scale, shape = x.shape()](const Backward& c) {
+    const Tensor dx = empty(shape, c.grad().options());
+    backend<CopyBackend>(dx.device())
+        .copy(shape, strided(dx), broadcast(scale == 1 ? c.grad() : c.grad() * scale, shape));
+    return Tensors{dx};
+  });
+  return keepdim ? y : y.reshape(without_axes(kept, reduced));
+}
+
+}  // namespace
+
+Tensor sum(const Tensor& x) { return reduce("sum", x, nullptr, false, false); }
+
+Tensor sum(const Tensor& x, const std::vector<int>& axes, bool keepdim) {
+  return reduce("sum", x, &axes, keepdim, false);
+}
+
+Tensor mean(const Tensor& x) { return reduce("mean", x, nullptr, false, true); }
+
+Tensor mean(const Tensor& x, const std::vector<int>& axes, bool keepdim) {
+  return reduce("mean", x, &axes, keepdim, true);
+}
+
+Tensor argmax(const Tensor& x, int axis, bool keepdim) {
+  expect_floating("argmax", "input", x);
+  axis = resolve_axis("argmax", axis, x.shape());
+  expect(x.size(axis) > 0, "argmax", "expected values along axis ", axis, ", got shape ", x.shape());
+  Shape shape = x.shape();
+  shape[axis] = 1;
+  const Tensor positions = empty(shape, {DType::Int64, x.device(), x.layout()});
+  backend<ReduceBackend>(x.device()).argmax(positions, x, split_at(x, axis));
+  if (!keepdim) shape.erase(shape.begin() + axis);
+  return positions.reshape(shape);
+}
+
+}  // namespace ballast

@@ -1,0 +1,92 @@
+#pragma once
+
+#include <ballast/core/tensor.h>
+
+#include <functional>
+#include <memory>
+#include <string>
+
+namespace ballast {
+namespace detail {
+class TapeState;
+struct ViewRecorder;
+}  // namespace detail
+
+/// While a Tape lives, the ops of its thread are recorded on it; outside one, nothing is. A tape runs
+/// backward once, releasing what each op saved as it goes, and records nothing after that.
+class Tape {
+ public:
+  Tape();
+  ~Tape();
+  Tape(const Tape&) = delete;
+  Tape& operator=(const Tape&) = delete;
+
+  /// Adds the gradient of `loss`, which has one element, to grad() of every leaf that it depends on.
+  void backward(const Tensor& loss);
+  /// The same for outputs of any shape, given the gradient of each. Those are never written to.
+  void backward(const Tensor& output, const Tensor& gradient) {
+    backward(Tensors{output}, Tensors{gradient});
+  }
+  void backward(const Tensors& outputs, const Tensors& gradients);
+
+  /// Returns the gradients of `leaves` instead, and changes no grad(). One that nothing depends on is
+  /// undefined.
+  Tensors gradients(const Tensors& outputs, const Tensors& output_gradients, const Tensors& leaves);
+
+  /// Whether an op on this tape has read `leaf`.
+  bool uses(const Tensor& leaf) const;
+  /// During backward(), calls `hook` with each leaf in use as soon as its grad() is complete.
+  void on_gradient(std::function<void(const Tensor& leaf)> hook);
+
+ private:
+  std::unique_ptr<detail::TapeState> state_;
+};
+
+/// Pauses this thread's recording while it lives.
+class NoGrad {
+ public:
+  NoGrad();
+  ~NoGrad();
+  NoGrad(const NoGrad&) = delete;
+  NoGrad& operator=(const NoGrad&) = delete;
+
+ private:
+  detail::ViewRecorder* paused_;
+};
+
+/// What an op's backward function is given.
+class Backward {
+ public:
+  /// The gradient of an output, with that output's shape and options.
+  const Tensor& grad(size_t output = 0) const { return grads_.at(output); }
+  /// A tensor like grad() to write a result to: grad() itself if nobody else holds it, otherwise a new one.
+  Tensor grad_buffer(size_t output = 0) const;
+  /// A tensor that the op saved.
+  const Tensor& saved(size_t index) const { return saved_.at(index); }
+  /// Whether an input's gradient is wanted. If not, it may be left undefined.
+  bool needs(size_t input) const { return needs_.at(input); }
+
+ private:
+  friend class detail::TapeState;
+  Tensors grads_;
+  Tensors saved_;
+  std::vector<bool> owned_;
+  std::vector<bool> needs_;
+};
+
+/// Returns one gradient per input. It should get tensors from Backward::saved(), not capture them.
+using BackwardFunction = std::function<Tensors(const Backward&)>;
+
+/// Whether a tape is recording and wants the gradient of `x`.
+bool needs_grad(const Tensor& x);
+
+/// Makes `output` differentiable, and returns it as the tape knows it. Built-in ops and a user's own both end
+/// with this call. `saved` is kept until `backward` has run, and guarded against changes. Inputs and saved
+/// tensors may be undefined. Nothing is kept if no input needs a gradient.
+Tensor record(const std::string& op, const Tensors& inputs, const Tensor& output, const Tensors& saved,
+              BackwardFunction backward);
+/// The same for an op with several outputs.
+Tensors record_many(const std::string& op, const Tensors& inputs, Tensors outputs, const Tensors& saved,
+                    BackwardFunction backward);
+
+}  // namespace ballast
