@@ -1,0 +1,73 @@
+#pragma once
+
+#include <ballast/autograd/activations.h>
+#include <ballast/layers/module.h>
+
+// The functions of autograd/activations.h as layers.
+namespace ballast {
+
+struct ReLU : Module {
+  Tensor forward(const Tensor& x) override { return relu(x); }
+};
+
+struct SiLU : Module {
+  Tensor forward(const Tensor& x) override { return silu(x); }
+};
+
+struct GELU : Module {
+  Tensor forward(const Tensor& x) override { return gelu(x); }
+};
+
+struct Sigmoid : Module {
+  Tensor forward(const Tensor& x) override { return sigmoid(x); }
+};
+
+struct Tanh : Module {
+  Tensor forward(const Tensor& x) override { return tanh(x); }
+};
+
+struct LeakyReLU : Module {
+  explicit LeakyReLU(double negative_slope = 0.01, AtZero side = AtZero::Negative)
+      : slope(negative_slope), at_zero(side) {}
+  Tensor forward(const Tensor& x) override { return leaky_relu(x, slope, at_zero); }
+
+  double slope;
+  AtZero at_zero;
+};
+
+struct ELU : Module {
+  explicit ELU(double saturation = 1, AtZero side = AtZero::Negative) : alpha(saturation), at_zero(side) {}
+  Tensor forward(const Tensor& x) override { return elu(x, alpha, at_zero); }
+
+  double alpha;
+  AtZero at_zero;
+};
+
+struct PReLUOptions {
+  double init = 0.25;
+  AtZero at_zero = AtZero::Negative;
+};
+
+/// prelu() with its slopes.
+class PReLU : public Module {
+ public:
+  /// One slope, or one per channel.
+  explicit PReLU(int64_t num_parameters = 1, const PReLUOptions& options = {})
+      : PReLU(Shape{num_parameters}, options) {}
+  /// One slope per element: `shape` is the input's, with or without its batch axis.
+  explicit PReLU(const Shape& shape, const PReLUOptions& options = {});
+
+  Tensor forward(const Tensor& x) override { return prelu(x, weight, at_zero); }
+
+  Tensor weight;
+  AtZero at_zero;
+
+ protected:
+  void members(Members& list) override { list.parameter("weight", weight); }
+  void initialize() override { weight.fill_(init_); }
+
+ private:
+  double init_;
+};
+
+}  // namespace ballast

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <ballast/autograd/inplace_abn.h>
+#include <ballast/layers/spatial_bn.h>
+
+namespace ballast {
+
+/// inplace_abn() with its state. It overwrites its input. Once a call has had to keep its input, all later
+/// ones do.
+class InPlaceABN : public BatchNormBase {
+ public:
+  explicit InPlaceABN(int64_t channels, const InPlaceABNOptions& options = {});
+
+  Tensor forward(const Tensor& x) override { return forward(Tensors{x})[0]; }
+  /// For one batch given in parts.
+  Tensors forward(const Tensors& parts);
+  InPlaceABNOptions options() const;
+
+  Tensor slope;  ///< [C], with learn_slope
+
+ protected:
+  void members(Members& list) override;
+  void initialize() override;
+
+ private:
+  InPlaceABNOptions options_;
+};
+
+}  // namespace ballast

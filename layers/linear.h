@@ -1,0 +1,27 @@
+#pragma once
+
+#include <ballast/autograd/matmul.h>
+#include <ballast/layers/module.h>
+
+namespace ballast {
+
+struct LinearOptions {
+  bool bias = true;
+};
+
+/// linear() with its parameters, which start uniform within 1 / sqrt(in_features) of 0.
+class Linear : public Module {
+ public:
+  Linear(int64_t in_features, int64_t out_features, const LinearOptions& options = {});
+
+  Tensor forward(const Tensor& x) override { return linear(x, weight, bias); }
+
+  Tensor weight;
+  Tensor bias;
+
+ protected:
+  void members(Members& list) override;
+  void initialize() override;
+};
+
+}  // namespace ballast

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <ballast/autograd/pool.h>
+#include <ballast/layers/module.h>
+
+// The functions of autograd/pool.h as layers, and Flatten: the ways from maps to vectors.
+namespace ballast {
+
+struct MaxPool2d : Module {
+  explicit MaxPool2d(Size2 size, const Pool2dOptions& pool_options = {})
+      : window(size), options(pool_options) {}
+  Tensor forward(const Tensor& x) override { return max_pool2d(x, window, options); }
+
+  Size2 window;
+  Pool2dOptions options;
+};
+
+struct AvgPool2d : Module {
+  explicit AvgPool2d(Size2 size, const Pool2dOptions& pool_options = {})
+      : window(size), options(pool_options) {}
+  Tensor forward(const Tensor& x) override { return avg_pool2d(x, window, options); }
+
+  Size2 window;
+  Pool2dOptions options;
+};
+
+struct GlobalMaxPool : Module {
+  Tensor forward(const Tensor& x) override { return global_max_pool(x); }
+};
+
+struct GlobalAvgPool : Module {
+  Tensor forward(const Tensor& x) override { return global_avg_pool(x); }
+};
+
+/// [N, ...] to [N, everything else], in logical order.
+struct Flatten : Module {
+  Tensor forward(const Tensor& x) override { return x.reshape({x.size(0), x.shape().numel(1)}); }
+};
+
+}  // namespace ballast

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <ballast/layers/module.h>
+
+#include <concepts>
+#include <memory>
+
+namespace ballast {
+
+/// A module to be owned by another: one that is moved in, or a shared pointer to one that is kept outside
+/// too.
+class AnyModule {
+ public:
+  template <std::derived_from<Module> M>
+  AnyModule(M module) : module_(std::make_shared<M>(std::move(module))) {}
+  template <std::derived_from<Module> M>
+  AnyModule(std::shared_ptr<M> module) : module_(std::move(module)) {
+    check();
+  }
+
+  Module& operator*() const { return *module_; }
+  Module* operator->() const { return module_.get(); }
+
+ private:
+  void check() const;
+
+  std::shared_ptr<Module> module_;
+};
+
+/// Runs modules one after another. A SpatialBN and the activation after it run as one fused op.
+class Sequential : public Module {
+ public:
+  Sequential() = default;
+  Sequential(std::initializer_list<AnyModule> modules);
+
+  /// Appends a module, named by its position.
+  Sequential& add(AnyModule module) { return add(std::to_string(size()), std::move(module)); }
+  Sequential& add(const std::string& name, AnyModule module);
+
+  size_t size() const { return modules_.size(); }
+  Module& operator[](size_t index) const;
+  /// The module at `index`, which must be an M.
+  template <class M>
+  M& at(size_t index) const {
+    auto* module = dynamic_cast<M*>(&(*this)[index]);
+    if (module == nullptr)
+      throw Error("Sequential::at: module " + std::to_string(index) + " has another type");
+    return *module;
+  }
+
+  Tensor forward(const Tensor& x) override;
+
+ protected:
+  void members(Members& list) override;
+
+ private:
+  std::vector<std::pair<std::string, AnyModule>> modules_;
+};
+
+}  // namespace ballast
