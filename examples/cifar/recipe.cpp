@@ -1,0 +1,174 @@
+#include "recipe.h"
+
+#include <algorithm>
+#include <chrono>
+
+using namespace ballast;
+
+namespace {
+
+constexpr int64_t kStemBiasSteps = 7;
+
+// The recipe was tuned for 284 steps. Its milestones keep their proportions in a run of another length.
+int64_t decay_steps(const Settings& settings) {
+  return std::llround(static_cast<double>(settings.steps) * 272 / 284);
+}
+
+Schedule decay(const Settings& settings) { return Schedule::linear_decay(decay_steps(settings), 0.05); }
+
+// The loss is a sum over the batch, so weight decay grows with it.
+double weight_decay(const Settings& settings) { return 1.0418e-6 * static_cast<double>(settings.batch); }
+
+// Tensor cores want half precision with the channels last. A CPU is fastest in float32.
+PixelFormat pixel_format(Device device) {
+  return {{0.4914, 0.4822, 0.4465},
+          {0.247, 0.2435, 0.2616},
+          device == Device::CUDA ? DType::Float16 : DType::Float32,
+          Layout::ChannelsLast};
+}
+
+Network make_network(const Settings& settings, Device device) {
+  Network net(settings.widths);
+  net.to(device).to(Layout::ChannelsLast);
+  return net;
+}
+
+// Biases and the head learn by SGD, in groups with rates of their own.
+SGD make_sgd(Network& net, const Settings& settings) {
+  const auto options = [&](double lr, const Schedule& schedule) {
+    return SGDOptions{.lr = lr,
+                      .momentum = 0.825,
+                      .nesterov = true,
+                      .weight_decay = weight_decay(settings) / lr,
+                      .schedule = schedule};
+  };
+  SGD sgd(net.body_parameters(1), options(0.0573, decay(settings)));
+  sgd.add_group({net.stem.bias}, options(0.0573, Schedule::linear_decay(kStemBiasSteps)));
+  sgd.add_group({net.head.weight}, options(0.5415, decay(settings)));
+  return sgd;
+}
+
+// The filters learn by Muon. Their norms are reset now and then, less often as the run goes on.
+Muon make_muon(Network& net, const Settings& settings, DType dtype) {
+  int64_t last = 0;
+  const Schedule rescale(settings.steps, [&](int64_t step) {
+    const bool due = step + 1 - last >= 2 + 15 * (step + 1) / decay_steps(settings);
+    if (due) last = step + 1;
+    return due ? 1 : 0;
+  });
+  return {net.body_parameters(4),
+          {.lr = 0.2255,
+           .momentum = 0.655,
+           .weight_decay = weight_decay(settings),
+           .schedule = decay(settings),
+           .iterations = 3,
+           .coefficients = {3.4576, -4.7391, 2.0843},
+           .dtype = dtype,
+           .rescale = rescale}};
+}
+
+}  // namespace
+
+Recipe::Recipe(const Settings& settings, ImageSet images)
+    : settings_(settings),
+      images_(std::move(images)),
+      format_(pixel_format(images_.images.device())),
+      net_(make_network(settings, images_.images.device())),
+      loader_(images_, {.batch = settings.batch,
+                        .format = format_,
+                        .augmentation = {.mirror = Mirror::Alternating,
+                                         .shift = 2,
+                                         .brightness = 0.14,
+                                         .contrast = 0.13}}),
+      sgd_(make_sgd(net_, settings)),
+      muon_(make_muon(net_, settings, format_.dtype)),
+      average_(net_.state()),
+      loss_sum_(zeros({}, {.device = images_.images.device()})),
+      seen_(10, images_.images.device()) {
+  // A Graph records a step's kernels once, without running them. Replaying it is then a single launch.
+  for (int64_t step = 0; step < settings.steps; ++step) {
+    graphs_.try_emplace(phase(step), images_.images.device(), [this, now = phase(step)] { train_step(now); });
+  }
+}
+
+// Small images first: they are cheaper, and good enough to start with.
+Recipe::Phase Recipe::phase(int64_t step) const {
+  return {24 + 4 * (step * 284 / settings_.steps / 96), step < kStemBiasSteps};
+}
+
+// One whole step. Nothing in it waits for the device: the batch, the rates and the metrics all live there.
+void Recipe::train_step(Phase phase) {
+  net_.stem.bias.requires_grad_(phase.second);
+  const Batch batch = loader_.next(phase.first);
+
+  Tape tape;  // records the ops below
+  const Tensor logits = net_(batch.images);
+  const Tensor loss =
+      cross_entropy(logits, batch.labels, {.reduction = Reduction::Sum, .label_smoothing = 0.09});
+  tape.backward(loss);
+
+  sgd_.step();
+  muon_.step();
+  net_.zero_grad();
+  loss_sum_.add_(loss);
+  seen_.add(logits, batch.labels);
+}
+
+// Over the last 20 steps, the network is pulled back towards its own average every fourth step.
+void Recipe::average_weights(int64_t steps_left) {
+  if (settings_.steps <= 20 || steps_left > 20 || steps_left % 4 != 0) return;
+  average_.update(steps_left == 20 ? 1 : 0.3);
+  average_.apply();
+}
+
+double Recipe::train(uint64_t seed, Report& report) {
+  const Device device = images_.images.device();
+  synchronize(device);
+  const auto start = std::chrono::steady_clock::now();
+
+  manual_seed(seed);
+  net_.reset_parameters();
+  net_.train();
+  const Batch sample =
+      image_batch(images_, 0, std::min<int64_t>(5000, images_.size()), {format_.mean, format_.stddev});
+  net_.stem.weight.copy_(whitening_filters(sample.images, 2, 5e-4));
+  loader_.restart(seed);
+  sgd_.reset();
+  muon_.reset();
+
+  const int64_t per_epoch = loader_.batches_per_epoch();
+  for (int64_t step = 0; step < settings_.steps; ++step) {
+    graphs_.at(phase(step)).replay();
+    average_weights(settings_.steps - step - 1);
+    report.progress(step + 1, settings_.steps);
+    if ((step + 1) % per_epoch != 0 && step + 1 != settings_.steps) continue;
+    // Reading a value waits for the device, so it is done once per epoch.
+    const auto samples = static_cast<double>((step % per_epoch + 1) * settings_.batch);
+    report.epoch(step / per_epoch + 1, step + 1, loss_sum_.item() / samples, seen_.accuracy());
+    loss_sum_.fill_(0);
+    seen_.reset();
+  }
+  synchronize(device);
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+// Outside a Tape nothing is recorded, so evaluation needs no special scope.
+Scores Recipe::evaluate(const ImageSet& test) {
+  net_.eval();
+  ConfusionMatrix plain(10, test.images.device());
+  ConfusionMatrix voted(10, test.images.device());
+  constexpr int64_t kBatch = 500;
+  for (int64_t first = 0; first < test.size(); first += kBatch) {
+    const int64_t count = std::min(kBatch, test.size() - first);
+    const auto logits = [&](int64_t shift, bool mirror) {
+      return net_(image_batch(test, first, count, format_, {shift, shift, mirror}).images);
+    };
+    // Six views: the image and its two diagonal shifts, each also mirrored. The unshifted pair counts twice.
+    const Tensor unchanged = logits(0, false);
+    Tensor votes = 2 * (unchanged + logits(0, true));
+    for (const int64_t shift : {-1, 1}) votes = votes + logits(shift, false) + logits(shift, true);
+    plain.add(unchanged, test.labels.rows(first, count));
+    voted.add(votes, test.labels.rows(first, count));
+  }
+  return {plain.accuracy(), voted.accuracy(), voted.class_accuracies()};
+}
