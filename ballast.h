@@ -29,6 +29,7 @@
 #include <ballast/core/files.h>
 #include <ballast/core/graph.h>
 #include <ballast/core/half.h>
+#include <ballast/core/io/safetensors.h>
 #include <ballast/core/log.h>
 #include <ballast/core/random.h>
 #include <ballast/core/shape.h>

@@ -18,3 +18,9 @@ function(ballast_compile_options target)
     $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wextra -Wpedantic -fno-math-errno -fno-trapping-math -ffp-contract=off>
     $<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-Wall,-Wextra -Xfatbin=-compress-all>)
 endfunction()
+
+function(ballast_add_program name)
+  add_executable(${name} ${ARGN})
+  ballast_compile_options(${name})
+  target_link_libraries(${name} PRIVATE ballast::ballast CLI11::CLI11 nlohmann_json::nlohmann_json)
+endfunction()

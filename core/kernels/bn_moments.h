@@ -94,7 +94,7 @@ struct CountBatch {
   }
 };
 
-// One pass, yet centred: a lane sums deviations from its own first value, and close() moves those sums, in
+// One pass, yet centred: a lane sums deviations from a pivot of its own, and close() moves those sums, in
 // double, to a pivot that the whole channel shares, so that lanes can simply be added.
 template <class T>
 struct MeasureMoments : ChannelOp<T, 1, 0, 2> {
@@ -109,10 +109,15 @@ struct MeasureMoments : ChannelOp<T, 1, 0, 2> {
 
   BALLAST_INLINE double shared_pivot(int64_t c) const { return widen(this->inputs[0][c * geometry.inner]); }
 
-  BALLAST_INLINE Lane open(int64_t /*channel*/, int64_t offset) const {
-    return {widen(this->inputs[0][offset]), 0, 0};
+  // The median of the lane's first value and two others, since an outlier as the pivot would cost digits.
+  BALLAST_INLINE Lane open(int64_t c, int64_t offset) const {
+    const T* x = this->inputs[0];
+    const A own = widen(x[offset]);
+    const A first = widen(x[c * geometry.inner]);
+    const A inside =
+        widen(x[(geometry.outer * 3 / 8 * geometry.channels + c) * geometry.inner + geometry.inner * 5 / 8]);
+    return {greater(lesser(own, first), lesser(greater(own, first), inside)), 0, 0};
   }
-
   BALLAST_INLINE void step(Lane& lane, const A* in, A* /*out*/, int64_t /*position*/) const {
     const A deviation = in[0] - lane.pivot;
     lane.sum += deviation;

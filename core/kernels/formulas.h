@@ -58,8 +58,9 @@ BALLAST_UNARY_FORMULA(Log, Input, std::log(x), dy / kept);
 BALLAST_UNARY_FORMULA(Sqrt, Output, std::sqrt(x), dy / (2 * kept));
 BALLAST_UNARY_FORMULA(Abs, Input, std::fabs(x), kept > 0 ? dy : kept < 0 ? -dy : 0 * kept);
 BALLAST_UNARY_FORMULA(Clamp, Input, x < a ? a : x > b ? b : x, kept < a || kept > b ? A{0} : dy);
-BALLAST_UNARY_FORMULA(Tanh, Output, std::tanh(x), dy * (1 - kept * kept));
-BALLAST_UNARY_FORMULA(Sigmoid, Output, sigmoid(x), dy * kept * (1 - kept));
+// These two keep their input: near saturation, an output in half precision has lost the gradient.
+BALLAST_UNARY_FORMULA(Tanh, Input, std::tanh(x), 4 * dy * sigmoid(2 * kept) * sigmoid(-2 * kept));
+BALLAST_UNARY_FORMULA(Sigmoid, Input, sigmoid(x), dy * sigmoid(kept) * sigmoid(-kept));
 BALLAST_UNARY_FORMULA(Relu, Output, rectify(x, A{0}), kept > 0 ? dy : A{0});
 // For the next two, a is the slope, and b is not 0 if zero belongs to the positive side.
 BALLAST_UNARY_FORMULA(LeakyRelu, Input, rectify(x, a), rectify_gradient(dy, on_positive_side(kept, b != 0), a));

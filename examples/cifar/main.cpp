@@ -22,6 +22,7 @@ struct Flags {
   int64_t batch = 0;
   int64_t seed = 0;
   int64_t runs = 1;
+  bool check_only = false;
 };
 
 void describe(CLI::App& app, Flags& flags) {
@@ -49,10 +50,12 @@ void describe(CLI::App& app, Flags& flags) {
       ->check(from(1))
       ->capture_default_str();
   app.add_option("--json", flags.json, "Write the results to this file")->check(not_empty)->type_name("FILE");
+  app.add_flag("--check-flags", flags.check_only)->group("");  // for tools/train-cifar.sh
 }
 
 void run(Flags flags) {
   const Device device = parse_device(flags.device);
+  if (flags.check_only) return;
   if (flags.preset.empty()) flags.preset = device == Device::CUDA ? "fast" : "small";
   Settings settings = flags.preset == "fast" ? Settings{{64, 256, 256}, 1536} : Settings{{32, 64, 64}, 512};
   settings.steps = flags.steps;

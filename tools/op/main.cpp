@@ -1,0 +1,148 @@
+// Runs one op on tensors from a safetensors file, so that any framework can be compared with Ballast.
+#include <CLI/CLI.hpp>
+
+#include <fstream>
+#include <iostream>
+
+#include "run.h"
+
+using namespace ballast;
+
+namespace {
+
+// An option whose value is one of a few words.
+template <class Enum>
+void add_choice(CLI::App& app, const std::string& flag, Enum& target,
+                const std::vector<std::pair<std::string, Enum>>& choices, const std::string& help) {
+  std::vector<std::string> words;
+  words.reserve(choices.size());
+  for (const auto& choice : choices) words.push_back(choice.first);
+  const auto set = [&target, choices](const std::string& word) {
+    for (const auto& [name, value] : choices) {
+      if (name == word) target = value;
+    }
+  };
+  app.add_option_function<std::string>(flag, set, help)->check(CLI::IsMember(words));
+}
+
+CLI::App& add_op(CLI::App& app, Job& job, const std::string& name, const std::string& help) {
+  CLI::App& op = *app.add_subcommand(name, help)->callback([&job, name] { job.op = name; });
+  op.add_option("input", job.input, "A safetensors file with x, and with dy to run backward too")->required();
+  op.add_option("output", job.output, "The safetensors file to write")->required();
+  op.add_option("--device", job.device, "Where to run")->check(CLI::IsMember({"auto", "cpu", "cuda"}));
+  add_choice(op, "--layout", job.layout,
+             {{"nchw", Layout::ChannelsFirst},
+              {"nhwc", Layout::ChannelsLast},
+              {"channels-first", Layout::ChannelsFirst},
+              {"channels-last", Layout::ChannelsLast}},
+             "The order in memory during the run; the files are always NCHW");
+  op.add_flag("--unaligned", job.unaligned, "Run on views that start inside their buffers");
+  if (name != "normalize") {
+    add_choice(op, "--at-zero", job.at_zero, {{"negative", AtZero::Negative}, {"positive", AtZero::Positive}},
+               "The side whose derivative 0 takes");
+  }
+  return op;
+}
+
+void add_norm_options(CLI::App& op, Job& job, Activation& activation) {
+  op.add_flag("--eval", job.eval, "Use the running moments");
+  op.add_option("--eps", job.norm.eps, "Added to the variance")->capture_default_str();
+  auto* momentum = op.add_option_function<double>(
+      "--momentum", [&](double value) { job.norm.momentum = value; }, "The weight of the new batch (0.1)");
+  op.add_flag_callback(
+        "--cumulative", [&] { job.norm.momentum.reset(); }, "Average all batches; needs num_batches_tracked")
+      ->excludes(momentum);
+  add_choice(op, "--running-variance", job.norm.running_variance,
+             {{"unbiased", RunningVariance::Unbiased}, {"biased", RunningVariance::Biased}},
+             "What running_var takes");
+  add_choice(op, "--single-value", job.norm.single_value,
+             {{"error", SingleValue::Error}, {"allow", SingleValue::Allow}},
+             "Training on one value per channel");
+  add_choice(op, "--empty-batch", job.norm.empty_batch,
+             {{"keep", EmptyBatch::Keep}, {"nan", EmptyBatch::NaN}}, "The running moments after no values");
+  add_choice(op, "--activation", activation,
+             {{"identity", Activation::Identity},
+              {"none", Activation::Identity},
+              {"relu", Activation::ReLU},
+              {"leaky_relu", Activation::LeakyReLU},
+              {"leaky", Activation::LeakyReLU},
+              {"elu", Activation::ELU},
+              {"silu", Activation::SiLU}},
+             "By default identity, or leaky_relu for inplace_abn");
+  op.add_option_function<double>(
+      "--slope", [&](double value) { job.slope = value; }, "Of leaky_relu (0.01) or elu (1)");
+  op.add_option("--parts", job.parts, "Split the batch into parts of these sizes, such as 1,3")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->check(CLI::Range(0, INT32_MAX).description(""));
+}
+
+void describe(CLI::App& app, Job& job) {
+  add_norm_options(
+      add_op(app, job, "batch_norm", "Optional inputs: weight, bias, running_mean, running_var, side, slope"),
+      job, job.activation);
+
+  CLI::App& abn =
+      add_op(app, job, "inplace_abn", "Optional inputs: weight, bias, running_mean, running_var, slope");
+  add_norm_options(abn, job, job.abn.activation);
+  add_choice(abn, "--scale", job.abn.scale, {{"absolute", Scale::Absolute}, {"signed", Scale::Signed}},
+             "|weight| + eps, or the weight");
+  abn.add_flag("--keep-input", job.abn.keep_input, "Do not overwrite or invert");
+
+  CLI::App& normalize = add_op(app, job, "normalize", "No other inputs");
+  normalize.add_option("--p", job.normalize.p, "1 or 2")->capture_default_str();
+  normalize.add_option("--axis", job.normalize.axis, "A logical axis")->capture_default_str();
+  normalize.add_option("--eps", job.normalize.eps, "The smallest divisor")->capture_default_str();
+  add_choice(normalize, "--guard", job.normalize.guard, {{"clamp", Guard::Clamp}, {"add", Guard::Add}},
+             "How eps is used");
+
+  add_op(app, job, "prelu", "Input: weight, the slope, whose shape gives the mode");
+}
+
+// Each line of the file holds the arguments of one job. One process saves starting the GPU for each.
+void run_jobs(const std::string& path) {
+  std::ifstream file(path);
+  int number = 0;
+  for (std::string line; std::getline(file, line);) {
+    if (++number == 1 && line.starts_with("\xEF\xBB\xBF")) line.erase(0, 3);
+    const size_t first = line.find_first_not_of(" \t\r");
+    if (first == std::string::npos || line[first] == '#') continue;
+    try {
+      CLI::App app;
+      Job job;
+      describe(app, job);
+      app.require_subcommand(1)->parse(line);
+      run(job);
+    } catch (const std::exception& error) {
+      throw Error(path + ", line " + std::to_string(number) + ": " + error.what());
+    }
+  }
+  if (!file.eof()) throw Error("cannot read '" + path + "'");
+}
+
+}  // namespace
+
+int main(int argc, char** argv) try {
+  CLI::App app("Runs one op, forward and backward, from one safetensors file to another.", "ballast-op");
+  Job job;
+  describe(app, job);
+  std::string jobs;
+  app.add_option("--jobs", jobs, "Instead, run each line of this file as the arguments of one job")
+      ->type_name("FILE");
+  try {
+    app.require_subcommand(0, 1)->parse(argc, argv);
+  } catch (const CLI::Success& request) {
+    return app.exit(request);
+  }
+  if (job.op.empty() == jobs.empty())
+    throw Error("expected batch_norm, inplace_abn, normalize or prelu, or else --jobs; see --help");
+  if (jobs.empty()) {
+    run(job);
+  } else {
+    run_jobs(jobs);
+  }
+  return 0;
+} catch (const std::exception& error) {
+  std::cerr << "ballast-op: " << error.what() << '\n';
+  return 1;
+}

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <ballast/ballast.h>
+
+// One run of one op, from a file to a file.
+struct Job {
+  std::string op;
+  std::string input;
+  std::string output;
+  std::string device = "auto";
+  ballast::Layout layout = ballast::Layout::ChannelsFirst;
+  bool unaligned = false;
+  bool eval = false;
+  std::vector<int64_t> parts;
+  ballast::BatchNormOptions norm;
+  ballast::Activation activation = ballast::Activation::Identity;  // of batch_norm
+  std::optional<double> slope;
+  ballast::AtZero at_zero = ballast::AtZero::Negative;
+  ballast::InPlaceABNOptions abn;
+  ballast::NormalizeOptions normalize;
+};
+
+void run(const Job& job);
