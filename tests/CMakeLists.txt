@@ -1,0 +1,46 @@
+find_package(doctest REQUIRED)
+
+file(GLOB suites CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*_test.cpp)
+add_executable(ballast-tests main.cpp support.cpp autograd/op_cases.cpp ${suites})
+ballast_compile_options(ballast-tests)
+target_compile_options(ballast-tests PRIVATE -O0)  # the time goes to compiling them, not to running them
+target_compile_definitions(ballast-tests PRIVATE DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
+target_include_directories(ballast-tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(ballast-tests PRIVATE ballast::ballast doctest::doctest ZLIB::ZLIB OpenMP::OpenMP_CXX)
+
+# Status 77 means that there was no GPU to test on.
+function(ballast_add_test name)
+  add_test(NAME ${name} COMMAND ${ARGN})
+  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600
+                       ENVIRONMENT BALLAST_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/cache)
+endfunction()
+
+# One CTest entry per file and device.
+foreach(suite ${suites})
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${suite})
+  file(READ ${suite} contents)
+  string(REPLACE "_test.cpp" "" name ${suite})
+  if(contents MATCHES "\n(DEVICE_TEST|TEST_CASE)")
+    ballast_add_test(${name} ballast-tests --source-file=*/${suite} --test-suite-exclude=cuda)
+  endif()
+  if(contents MATCHES "\n(DEVICE_TEST|GPU_TEST)")
+    ballast_add_test(${name}:cuda ballast-tests --source-file=*/${suite} --test-suite=cuda)
+  endif()
+endforeach()
+
+if(BALLAST_PROGRAMS)
+  find_package(Python3 REQUIRED COMPONENTS Interpreter)
+  file(GLOB scripts CONFIGURE_DEPENDS programs/*_test.py)
+  foreach(script ${scripts})
+    cmake_path(GET script STEM name)
+    string(REPLACE "_test" "" name ${name})
+    ballast_add_test(programs/${name} Python3::Interpreter -B ${script} ${PROJECT_BINARY_DIR})
+    file(READ ${script} contents)
+    if(contents MATCHES "DEVICE")
+      ballast_add_test(programs/${name}:cuda
+        ballast-tests --if-gpu $<TARGET_FILE:Python3::Interpreter> -B ${script} ${PROJECT_BINARY_DIR} cuda)
+    endif()
+  endforeach()
+  ballast_add_test(examples/custom_layer ballast-custom-layer cpu)
+  ballast_add_test(examples/custom_layer:cuda ballast-tests --if-gpu $<TARGET_FILE:ballast-custom-layer> cuda)
+endif()

@@ -1,0 +1,127 @@
+// Properties of every op in the table, over seeded random shapes.
+#include <ballast/core/detail/tensor_impl.h>
+
+#include <omp.h>
+
+#include "op_cases.h"
+
+namespace {
+
+// How a case's inputs are presented.
+struct Variant {
+  TensorOptions options;
+  bool unaligned = false;
+
+  Tensor present(const Tensor& x, bool data) const {
+    if (!is_floating(x.dtype())) return x.to(options.device);
+    const TensorOptions wanted{data ? options.dtype : wide_type(options.dtype), options.device,
+                               data ? options.layout : Layout::ChannelsFirst};
+    const Tensor view =
+        detail::alias(empty({x.numel() + 1}, wanted), x.shape(), wanted.layout, unaligned ? 1 : 0);
+    return view.copy_(x);
+  }
+
+  Tensors present(const OpCase& op, const Tensors& inputs) const {
+    Tensors result;
+    for (const Tensor& x : inputs) result.push_back(present(x, result.size() < op.data_inputs));
+    return result;
+  }
+};
+
+// The output, and then the gradient of each input.
+Tensors evaluate(const OpCase& op, const Tensors& inputs, bool unaligned = false) {
+  for (const Tensor& x : inputs) x.requires_grad_(is_floating(x.dtype()));
+  Tape tape;
+  Tensors results{op.run(inputs)};
+  const Tensor dy = Variant{results[0].options(), unaligned}.present(
+      randn(results[0].shape(), {DType::BFloat16, results[0].device()}), true);
+  tape.backward(results[0], dy);
+  for (const Tensor& x : inputs) results.push_back(x.grad());
+  return results;
+}
+
+}  // namespace
+
+DEVICE_TEST("every op passes the gradient check") {
+  const LogCapture quiet;
+  for (const OpCase& op : op_cases()) {
+    for (const Layout layout : kLayouts) {
+      Draw draw(7 + static_cast<int>(layout), false);
+      const Tensors inputs = Variant{{DType::Float64, device, layout}}.present(op, op.inputs(draw));
+      INFO(op.name, ", ", layout, " ", inputs[0].shape());
+      CHECK(gradcheck(op.run, inputs,
+                      {.mode = device == Device::CPU ? GradcheckMode::Auto : GradcheckMode::Projected}));
+    }
+  }
+}
+
+DEVICE_TEST("every op agrees with float64 on the CPU, in each type, layout and alignment") {
+  const LogCapture quiet;
+  uint64_t seed = 100;
+  for (const OpCase& op : op_cases()) {
+    for (const DType dtype : kFloatTypes) {
+      for (int trial = 0; trial < 4; ++trial) {
+        const Variant variant{{dtype, device, kLayouts.at(trial % 2)},
+                              trial == 3 - static_cast<int>(seed / 4 % 2)};
+        Draw draw(++seed, true);
+        const Tensors inputs = variant.present(op, op.inputs(draw));
+        const Tensors exact_inputs = Variant{{DType::Float64}}.present(op, inputs);
+        INFO(op.name, ", ", dtype, " ", variant.options.layout, " ", inputs[0].shape(), " seed ", seed);
+        manual_seed(~seed);
+        const Tensors actual = evaluate(op, inputs, variant.unaligned);
+        manual_seed(~seed);
+        const Tensors expected = evaluate(op, exact_inputs);
+        for (size_t i = 0; i < actual.size(); ++i) {
+          INFO("result ", i);
+          CHECK(close(actual[i], expected[i], rounding_of(dtype),
+                      i > 0 && expected[i].defined() && expected[i].rank() <= 1 ? 4 : 0.1));
+          if (i > 0 && actual[i].defined()) CHECK(actual[i].options() == inputs[i - 1].options());
+        }
+      }
+    }
+  }
+}
+
+DEVICE_TEST("every op gives the same bits again, with any number of threads") {
+  const LogCapture quiet;
+  const int threads = omp_get_max_threads();
+  for (const OpCase& op : op_cases()) {
+    const bool uses_blas =
+        op.name.starts_with("conv2d") || op.name.starts_with("matmul") || op.name == "linear";
+    std::vector<Tensors> runs;
+    for (const int count : {uses_blas ? 3 : 1, 3}) {
+      omp_set_num_threads(count);
+      Draw draw(5, true);
+      runs.push_back(
+          evaluate(op, Variant{{DType::Float32, device, Layout::ChannelsLast}}.present(op, op.inputs(draw))));
+    }
+    INFO(op.name);
+    for (size_t i = 0; i < runs[0].size(); ++i) CHECK(same(runs[0][i], runs[1][i]));
+  }
+  omp_set_num_threads(threads);
+}
+
+GPU_TEST("every op gives the same bits when it is captured and replayed") {
+  const LogCapture quiet;
+  for (const OpCase& op : op_cases()) {
+    if (op.name == "to device" || op.name == "cross_entropy, weighted") continue;  // these copy from the host
+    INFO(op.name);
+    Draw draw(9, false);
+    const Tensors inputs =
+        Variant{{DType::Float16, device, Layout::ChannelsLast}}.present(op, op.inputs(draw));
+    Tensors results;
+    const auto step = [&] {
+      Tensors copies;
+      for (const Tensor& x : inputs) copies.push_back(x.clone());
+      results = evaluate(op, copies);
+    };
+    manual_seed(3);
+    step();
+    const Tensors expected = results;
+    const Graph graph(device, step);
+    graph.replay();
+    manual_seed(3);
+    graph.replay();
+    for (size_t i = 0; i < results.size(); ++i) CHECK(same(results[i], expected[i]));
+  }
+}

@@ -1,0 +1,101 @@
+"""What the tests of whole programs share. Each is run as: python3 NAME_test.py BUILD_FOLDER [DEVICE]."""
+
+import gzip
+import json
+import os
+import random
+import struct
+import subprocess
+import sys
+import tempfile
+import unittest
+from pathlib import Path
+
+BUILD = Path(sys.argv[1]).resolve()
+DEVICE = sys.argv[2] if len(sys.argv) > 2 else "cpu"
+ROOT = Path(__file__).resolve().parents[2]
+
+
+class ProgramTest(unittest.TestCase):
+    def setUp(self):
+        folder = tempfile.TemporaryDirectory(prefix="ballast é ")
+        self.addCleanup(folder.cleanup)
+        self.folder = Path(folder.name)
+
+    def start(self, *command, **environment):
+        program = BUILD / "bin" / command[0] if str(command[0]).startswith("ballast-") else command[0]
+        return subprocess.Popen(
+            [str(word) for word in (program, *command[1:])],
+            cwd=self.folder,
+            env={**os.environ, **{name: str(value) for name, value in environment.items()}},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+
+    def execute(self, *command, **environment):
+        with self.start(*command, **environment) as process:
+            try:
+                out, err = process.communicate(timeout=400)
+            finally:
+                process.terminate()
+        return subprocess.CompletedProcess(command, process.returncode, out, err)
+
+    def succeeds(self, *command, **environment):
+        result = self.execute(*command, **environment)
+        self.assertEqual(result.returncode, 0, result.stdout + result.stderr)
+        return result
+
+    def refuses(self, fragment, *command, **environment):
+        """It fails with one line that holds `fragment`."""
+        result = self.execute(*command, **environment)
+        self.assertEqual(result.returncode, 1, result.stdout + result.stderr)
+        self.assertEqual(len(result.stderr.splitlines()), 1, result.stderr)
+        self.assertIn(fragment, result.stderr)
+
+    def read_json(self, name):
+        return json.loads((self.folder / name).read_text())
+
+
+def write_stripes(folder, train=256, test=50):
+    """A small data set in Fashion-MNIST's files: noise, with bright rows whose spacing gives the class."""
+    folder.mkdir(parents=True, exist_ok=True)
+    rng = random.Random(1)
+    for prefix, count in (("train", train), ("t10k", test)):
+        labels = bytes(i % 10 for i in range(count))
+        pixels = bytes(
+            rng.randrange(40) + (200 if row % (label + 2) == 0 else 0)
+            for label in labels
+            for row in range(28)
+            for _ in range(28)
+        )
+        images = struct.pack(">4I", 0x803, count, 28, 28) + pixels
+        (folder / f"{prefix}-images-idx3-ubyte.gz").write_bytes(gzip.compress(images))
+        (folder / f"{prefix}-labels-idx1-ubyte").write_bytes(struct.pack(">2I", 0x801, count) + labels)
+    return folder
+
+
+def write_tensors(path, **tensors):
+    """Each tensor is (shape, values), and is stored as float64."""
+    header, data = {}, b""
+    for name, (shape, values) in tensors.items():
+        header[name] = {"dtype": "F64", "shape": shape, "data_offsets": [len(data), len(data) + 8 * len(values)]}
+        data += struct.pack(f"<{len(values)}d", *values)
+    text = json.dumps(header).encode()
+    path.write_bytes(struct.pack("<Q", len(text)) + text + data)
+
+
+def read_tensors(path):
+    """The values of each tensor, as a flat list."""
+    contents = path.read_bytes()
+    start = 8 + struct.unpack_from("<Q", contents)[0]
+    codes = {"F64": "d", "F32": "f", "I64": "q", "I32": "i", "U8": "B"}
+    return {
+        name: memoryview(contents[start:][slice(*entry["data_offsets"])]).cast(codes[entry["dtype"]]).tolist()
+        for name, entry in json.loads(contents[8:start]).items()
+        if name != "__metadata__"
+    }
+
+
+def main():
+    unittest.main(argv=sys.argv[:1])
