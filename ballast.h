@@ -4,6 +4,7 @@
 #include <ballast/autograd/activations.h>
 #include <ballast/autograd/arithmetic.h>
 #include <ballast/autograd/batch_norm.h>
+#include <ballast/autograd/batch_norm_steps.h>
 #include <ballast/autograd/convolution.h>
 #include <ballast/autograd/gradcheck.h>
 #include <ballast/autograd/inplace_abn.h>
@@ -17,13 +18,16 @@
 #include <ballast/autograd/optim/sgd.h>
 #include <ballast/autograd/optim/weight_average.h>
 #include <ballast/autograd/pool.h>
+#include <ballast/autograd/recompute.h>
 #include <ballast/autograd/reduce.h>
 #include <ballast/autograd/tape.h>
 #include <ballast/core/communicator.h>
 #include <ballast/core/data/device_loader.h>
 #include <ballast/core/data/image_set.h>
+#include <ballast/core/data/shard.h>
 #include <ballast/core/device.h>
 #include <ballast/core/dist/lockstep.h>
+#include <ballast/core/dist/world.h>
 #include <ballast/core/dtype.h>
 #include <ballast/core/error.h>
 #include <ballast/core/files.h>
@@ -36,6 +40,7 @@
 #include <ballast/core/tensor.h>
 #include <ballast/layers/activations.h>
 #include <ballast/layers/conv2d.h>
+#include <ballast/layers/data_parallel.h>
 #include <ballast/layers/gradcheck.h>
 #include <ballast/layers/init.h>
 #include <ballast/layers/inplace_abn.h>
@@ -43,5 +48,6 @@
 #include <ballast/layers/module.h>
 #include <ballast/layers/normalize.h>
 #include <ballast/layers/pool.h>
+#include <ballast/layers/recompute.h>
 #include <ballast/layers/sequential.h>
 #include <ballast/layers/spatial_bn.h>

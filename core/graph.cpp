@@ -72,6 +72,7 @@ void expect_not_capturing(std::string_view op, std::string_view action) {
 Graph::Graph(Device device, const std::function<void()>& step) {
   detail::expect(step != nullptr, "Graph", "expected a step, got an empty function");
   detail::expect_not_capturing("Graph", "capture another");
+  if (detail::Capture::forbidden) device = Device::CPU;
   detail::Runtime& runtime = detail::runtime(device);
   detail::random_state(device);  // made inside the capture, it would restart at every replay
   if (device == Device::CUDA) capture_ = std::make_shared<detail::Capture>();

@@ -32,9 +32,8 @@ def complaint(path: str, header: str, quoted: bool) -> str | None:
             else None
         )
     target = header.removeprefix("ballast/")
-    if folder in ("examples", "tools") or is_public(path):
-        if not is_public(target):
-            return "that header is private"
+    if (folder in ("examples", "tools") or is_public(path)) and not is_public(target):
+        return "that header is private"
     if folder in MAY_INCLUDE and target.split("/")[0] not in MAY_INCLUDE[folder]:
         return f"{folder} may include only {', '.join(sorted(MAY_INCLUDE[folder]))}"
     if target.startswith("core/cpu/") and not path.startswith("core/cpu/"):

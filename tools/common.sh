@@ -34,7 +34,7 @@ install_packages() {
   "${apt[@]}" install -y --no-install-recommends "${missing[@]}" >&2 || die "could not install: ${missing[*]}"
 }
 
-# Configures the build folder if it is new, and builds the given targets, or everything.
+# Configures the build folder if it is new, and builds the given targets.
 build_ballast() {
   local packages=(g++ pkg-config ca-certificates libspdlog-dev nlohmann-json3-dev libcli11-dev doctest-dev zlib1g-dev
     libjpeg-dev libpng-dev 'libopenblas-openmp-dev|libopenblas-pthread-dev' libopenmpi-dev openmpi-bin)
@@ -46,7 +46,7 @@ build_ballast() {
     # shellcheck disable=SC2086  # a list of flags
     cmake -S "$root" -B "$build" -G Ninja ${BALLAST_CMAKE_FLAGS:-} >&2
   fi
-  cmake --build "$build" --parallel "$(nproc)" ${1:+--target "$@"} >&2
+  cmake --build "$build" --parallel "$(nproc)" --target "$@" >&2
 }
 
 # Prints the path of a Python that can import the given packages: $BALLAST_PYTHON, python3, or one set up in the cache.

@@ -5,5 +5,5 @@ set -euo pipefail
 source "$(dirname "$0")/common.sh"
 
 command -v curl >/dev/null || install_packages curl
-build_ballast
+build_ballast all
 exec ctest --test-dir "$build" --output-on-failure --no-tests=error --parallel "$((($(nproc) + 3) / 4))" "$@"

@@ -25,8 +25,8 @@ BnFunction bn_activation(Activation activation, std::optional<double> slope, con
 
 void check_bn_input(const char* op, const Tensor& x);
 void check_bn_call(const BnCall& call);
-// Where the conclusion of `call` goes. It updates the running moments only if `update`.
-BnConclusion bn_conclusion(const BatchNormTensors& tensors, const BatchNormOptions& options,
+// Where the conclusion of a call goes. It updates the running moments only if `update`.
+BnConclusion bn_conclusion(const char* op, const BatchNormTensors& tensors, const BatchNormOptions& options,
                            const Tensor& stats, bool update);
 // Checks, runs and records the call.
 Tensors run_bn(BnCall call);

@@ -54,11 +54,8 @@ Tensor measure(const BnCall& call, const BnGroups& groups) {
   // Lockstep parts share their running moments, so only one of them updates.
   const bool update = call.training && Repetition::updates_allowed() &&
                       (groups.lockstep == nullptr || groups.lockstep->rank() == 0);
-  for (const Tensor* state :
-       {&call.tensors.running_mean, &call.tensors.running_var, &call.tensors.num_batches_tracked}) {
-    if (update && state->defined()) expect_mutable(call.op, *state);
-  }
-  const BnConclusion conclusion = bn_conclusion(call.tensors, call.options, call.function.stats, update);
+  const BnConclusion conclusion =
+      bn_conclusion(call.op, call.tensors, call.options, call.function.stats, update);
   Tensor moments = empty({3, x.size(1)}, {DType::Float64, x.device()});
   for (size_t i = 0; i < call.parts.size(); ++i) {
     kernels.moments(moments, call.parts[i], i > 0,
@@ -94,11 +91,14 @@ std::vector<Communicator*> BnGroups::all() const {
   return groups;
 }
 
-BnConclusion bn_conclusion(const BatchNormTensors& tensors, const BatchNormOptions& options,
+BnConclusion bn_conclusion(const char* op, const BatchNormTensors& tensors, const BatchNormOptions& options,
                            const Tensor& stats, bool update) {
   BnConclusion conclusion{
       .stats = stats, .eps = options.eps, .refuse_single = options.single_value == SingleValue::Error};
   if (!update) return conclusion;
+  for (const Tensor* state : {&tensors.running_mean, &tensors.running_var, &tensors.num_batches_tracked}) {
+    if (state->defined()) expect_mutable(op, *state);
+  }
   conclusion.running_mean = tensors.running_mean;
   conclusion.running_var = tensors.running_var;
   conclusion.batches = tensors.num_batches_tracked;

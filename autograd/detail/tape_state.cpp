@@ -47,6 +47,14 @@ bool TapeState::tracks(const Tensor& x) const {
   return owner || x.requires_grad();
 }
 
+Tensors TapeState::leaves() const {
+  Tensors found;
+  for (const Slot& slot : slots_) {
+    if (slot.leaf.defined()) found.push_back(slot.leaf);
+  }
+  return found;
+}
+
 // A leaf gets its slot just before the outputs of its first reader. So when backward has passed that node and
 // drops the slots down to there, the leaf's gradient is complete.
 int64_t TapeState::slot_of(const Tensor& x) {

@@ -34,6 +34,8 @@ class TapeState final : public ViewRecorder {
 
   bool tracks(const Tensor& x) const;
   bool uses(const Tensor& leaf) const { return leaf_slots_.contains(&impl(leaf)); }
+  // Those that an op has read, in the order of their first use.
+  Tensors leaves() const;
   Tensors record(const std::string& op, const Tensors& inputs, Tensors outputs, const Tensors& saved,
                  BackwardFunction backward);
   Tensor record_view(const char* op, const Tensor& source, const Tensor& result,

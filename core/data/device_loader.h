@@ -1,6 +1,7 @@
 #pragma once
 
 #include <ballast/core/data/image_set.h>
+#include <ballast/core/data/shard.h>
 
 namespace ballast {
 
@@ -31,16 +32,6 @@ struct ImageView {
   int64_t down = 0;
   int64_t right = 0;
   bool mirror = false;
-};
-
-/// One of `count` near-equal slices of every batch: the share of one rank.
-struct Shard {
-  int64_t index = 0;
-  int64_t count = 1;
-
-  /// Where this slice of `total` items starts, and how many it has.
-  int64_t first(int64_t total) const { return total * index / count; }
-  int64_t size(int64_t total) const { return total * (index + 1) / count - first(total); }
 };
 
 struct Batch {

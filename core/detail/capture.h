@@ -13,6 +13,8 @@ class Capture {
  public:
   // The capture in progress on `device`, or null.
   static Capture* on(Device device);
+  // Set once exchanges must go through the host, which no graph can hold.
+  static inline bool forbidden = false;
 
   Capture();
   ~Capture();

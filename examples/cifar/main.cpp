@@ -22,6 +22,7 @@ struct Flags {
   int64_t batch = 0;
   int64_t seed = 0;
   int64_t runs = 1;
+  bool sync_bn = false;
   bool check_only = false;
 };
 
@@ -49,16 +50,24 @@ void describe(CLI::App& app, Flags& flags) {
   app.add_option("--runs", flags.runs, "Number of runs, with consecutive seeds")
       ->check(from(1))
       ->capture_default_str();
+  app.add_flag("--sync-bn", flags.sync_bn,
+               "Under mpirun, normalize over the whole batch, not each rank's share");
   app.add_option("--json", flags.json, "Write the results to this file")->check(not_empty)->type_name("FILE");
   app.add_flag("--check-flags", flags.check_only)->group("");  // for tools/train-cifar.sh
 }
 
 void run(Flags flags) {
+  // Under mpirun, only rank 0 prints and writes.
+  if (world()->rank() > 0) {
+    if (std::freopen("/dev/null", "w", stdout) == nullptr) throw Error("cannot open /dev/null");
+    flags.json.clear();
+  }
   const Device device = parse_device(flags.device);
   if (flags.check_only) return;
   if (flags.preset.empty()) flags.preset = device == Device::CUDA ? "fast" : "small";
   Settings settings = flags.preset == "fast" ? Settings{{64, 256, 256}, 1536} : Settings{{32, 64, 64}, 512};
   settings.steps = flags.steps;
+  settings.synchronize_bn = flags.sync_bn;
   if (flags.batch > 0) settings.batch = flags.batch;
 
   // Both halves are small enough to stay on the device, as bytes.
@@ -66,8 +75,8 @@ void run(Flags flags) {
   const ImageSet test = dataset.test.to(device);
   Recipe recipe(settings, dataset.train.to(device));
 
-  Report report(
-      {dataset.name, test.classes, device_name(device), flags.preset, settings.batch, settings.steps});
+  Report report({dataset.name, test.classes, device_name(device), flags.preset, settings.batch,
+                 settings.steps, world()->size()});
   if (!flags.json.empty())
     report.write_json(flags.json);  // a bad path should fail before the training, not after
   for (int64_t seed = flags.seed; seed < flags.seed + flags.runs; ++seed) {

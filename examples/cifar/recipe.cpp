@@ -74,12 +74,13 @@ Recipe::Recipe(const Settings& settings, ImageSet images)
       images_(std::move(images)),
       format_(pixel_format(images_.images.device())),
       net_(make_network(settings, images_.images.device())),
-      loader_(images_, {.batch = settings.batch,
-                        .format = format_,
-                        .augmentation = {.mirror = Mirror::Alternating,
-                                         .shift = 2,
-                                         .brightness = 0.14,
-                                         .contrast = 0.13}}),
+      parallel_(net_, {.synchronize_bn = settings.synchronize_bn}),
+      loader_(
+          images_,
+          {.batch = settings.batch,
+           .format = format_,
+           .augmentation = {.mirror = Mirror::Alternating, .shift = 2, .brightness = 0.14, .contrast = 0.13},
+           .shard = parallel_.shard()}),
       sgd_(make_sgd(net_, settings)),
       muon_(make_muon(net_, settings, format_.dtype)),
       average_(net_.state()),
@@ -105,7 +106,7 @@ void Recipe::train_step(Phase phase) {
   const Tensor logits = net_(batch.images);
   const Tensor loss =
       cross_entropy(logits, batch.labels, {.reduction = Reduction::Sum, .label_smoothing = 0.09});
-  tape.backward(loss);
+  parallel_.backward(tape, loss, 1);  // tape.backward(loss), summed over the ranks if mpirun started several
 
   sgd_.step();
   muon_.step();
@@ -132,6 +133,7 @@ double Recipe::train(uint64_t seed, Report& report) {
   const Batch sample =
       image_batch(images_, 0, std::min<int64_t>(5000, images_.size()), {format_.mean, format_.stddev});
   net_.stem.weight.copy_(whitening_filters(sample.images, 2, 5e-4));
+  parallel_.broadcast();
   loader_.restart(seed);
   sgd_.reset();
   muon_.reset();
@@ -143,6 +145,8 @@ double Recipe::train(uint64_t seed, Report& report) {
     report.progress(step + 1, settings_.steps);
     if ((step + 1) % per_epoch != 0 && step + 1 != settings_.steps) continue;
     // Reading a value waits for the device, so it is done once per epoch.
+    parallel_.group().all_reduce(loss_sum_);
+    parallel_.group().all_reduce(seen_.counts());
     const auto samples = static_cast<double>((step % per_epoch + 1) * settings_.batch);
     report.epoch(step / per_epoch + 1, step + 1, loss_sum_.item() / samples, seen_.accuracy());
     loss_sum_.fill_(0);
@@ -155,11 +159,14 @@ double Recipe::train(uint64_t seed, Report& report) {
 // Outside a Tape nothing is recorded, so evaluation needs no special scope.
 Scores Recipe::evaluate(const ImageSet& test) {
   net_.eval();
+  parallel_.broadcast();  // unless BN is synchronized, each rank has running moments of its own
   ConfusionMatrix plain(10, test.images.device());
   ConfusionMatrix voted(10, test.images.device());
   constexpr int64_t kBatch = 500;
-  for (int64_t first = 0; first < test.size(); first += kBatch) {
-    const int64_t count = std::min(kBatch, test.size() - first);
+  const Shard shard = parallel_.shard();
+  const int64_t end = shard.first(test.size()) + shard.size(test.size());
+  for (int64_t first = shard.first(test.size()); first < end; first += kBatch) {
+    const int64_t count = std::min(kBatch, end - first);
     const auto logits = [&](int64_t shift, bool mirror) {
       return net_(image_batch(test, first, count, format_, {shift, shift, mirror}).images);
     };
@@ -170,5 +177,7 @@ Scores Recipe::evaluate(const ImageSet& test) {
     plain.add(unchanged, test.labels.rows(first, count));
     voted.add(votes, test.labels.rows(first, count));
   }
+  parallel_.group().all_reduce(plain.counts());
+  parallel_.group().all_reduce(voted.counts());
   return {plain.accuracy(), voted.accuracy(), voted.class_accuracies()};
 }

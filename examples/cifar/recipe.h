@@ -12,6 +12,7 @@ struct Settings {
   std::array<int64_t, 3> widths;
   int64_t batch;
   int64_t steps = 284;
+  bool synchronize_bn = false;
 };
 
 // The training recipe; docs/cifar.md explains it and credits its authors. Everything that does not depend on
@@ -37,6 +38,7 @@ class Recipe {
   ballast::ImageSet images_;
   ballast::PixelFormat format_;
   Network net_;
+  ballast::DataParallel parallel_;
   ballast::DeviceLoader loader_;
   ballast::SGD sgd_;
   ballast::Muon muon_;

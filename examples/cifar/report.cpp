@@ -12,6 +12,7 @@
 Report::Report(Job job) : job_(std::move(job)), terminal_(isatty(STDOUT_FILENO) != 0) {
   std::printf("%s on %s: preset %s, %ld steps of %ld images\n", job_.dataset.c_str(), job_.device.c_str(),
               job_.preset.c_str(), job_.steps, job_.batch);
+  if (job_.ranks > 1) std::printf("each batch is shared among %d ranks\n", job_.ranks);
   std::fflush(stdout);
 }
 
@@ -60,13 +61,10 @@ void Report::summary() const {
 
 void Report::write_json(const std::string& path) const {
   const auto percent = [](double fraction) { return std::round(fraction * 1e6) / 1e4; };
-  nlohmann::ordered_json json{{"version", 1},
-                              {"dataset", job_.dataset},
-                              {"device", job_.device},
-                              {"preset", job_.preset},
-                              {"batch", job_.batch},
-                              {"steps", job_.steps},
-                              {"runs", nlohmann::ordered_json::array()}};
+  nlohmann::ordered_json json{{"version", 1},          {"dataset", job_.dataset},
+                              {"device", job_.device}, {"preset", job_.preset},
+                              {"batch", job_.batch},   {"steps", job_.steps},
+                              {"ranks", job_.ranks},   {"runs", nlohmann::ordered_json::array()}};
   for (const Run& run : runs_) {
     json["runs"].push_back({{"seed", run.seed},
                             {"seconds", run.seconds},

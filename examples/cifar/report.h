@@ -21,6 +21,7 @@ class Report {
     std::string preset;
     int64_t batch;
     int64_t steps;
+    int ranks;
   };
 
   explicit Report(Job job);

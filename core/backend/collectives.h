@@ -1,0 +1,31 @@
+#pragma once
+
+#include <ballast/core/tensor.h>
+
+#include <memory>
+
+namespace ballast::detail {
+
+// Exchanges among processes, of one device's tensors. They complete in the order in which they were started.
+struct Collectives {
+  virtual ~Collectives() = default;
+  // `all` has room for every rank's `x`.
+  virtual void all_gather(const Tensor& all, const Tensor& x) = 0;
+  virtual void all_reduce(const Tensor& x) = 0;
+  virtual void broadcast(const Tensor& x) = 0;
+  virtual void start_all_reduce(const Tensor& x) = 0;
+  virtual void wait() = 0;
+};
+
+struct Job {
+  int rank = 0;
+  int size = 1;
+  Collectives* host = nullptr;  // lives to the end of the process
+};
+
+// Starts MPI.
+Job join_mpi_job();
+// Null, on every rank, if any two of them share a GPU.
+std::unique_ptr<Collectives> connect_nccl(const Job& job);
+
+}  // namespace ballast::detail

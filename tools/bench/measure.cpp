@@ -1,0 +1,63 @@
+#include <algorithm>
+#include <chrono>
+#include <iomanip>
+#include <iostream>
+#include <sstream>
+
+#include "bench.h"
+
+#ifdef BENCH_WITH_CUDA
+#include <ballast/cuda/stream.h>
+#endif
+
+using namespace ballast;
+
+namespace {
+
+double time_once([[maybe_unused]] Device device, const Graph& graph) {
+#ifdef BENCH_WITH_CUDA
+  if (device == Device::CUDA) {
+    const auto make_event = [] {
+      cudaEvent_t event = nullptr;
+      check_cuda(cudaEventCreate(&event), "bench");
+      return event;
+    };
+    static cudaEvent_t start = make_event();
+    static cudaEvent_t stop = make_event();
+    check_cuda(cudaEventRecord(start, cuda_stream()), "bench");
+    graph.replay();
+    check_cuda(cudaEventRecord(stop, cuda_stream()), "bench");
+    synchronize(device);
+    float milliseconds = 0;
+    check_cuda(cudaEventElapsedTime(&milliseconds, start, stop), "bench");
+    return milliseconds * 1000;
+  }
+#endif
+  const auto start = std::chrono::steady_clock::now();
+  graph.replay();
+  return std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count();
+}
+
+}  // namespace
+
+double replay_us(Device device, const std::function<void()>& step, int repeats) {
+  const Graph graph(device, step);
+  for (int i = 0; i < 3; ++i) time_once(device, graph);
+  std::vector<double> times(repeats);
+  for (double& time : times) time = time_once(device, graph);
+  std::sort(times.begin(), times.end());
+  return times[repeats / 2];
+}
+
+std::string fixed(double value, int decimals) {
+  std::ostringstream out;
+  out << std::fixed << std::setprecision(decimals) << value;
+  return out.str();
+}
+
+void Table::row(const std::vector<std::string>& cells) {
+  std::string line;
+  for (const std::string& cell : cells) line += cell + (&cell == &cells.back() ? "\n" : ",");
+  csv_ += line;
+  std::cout << line << std::flush;
+}
