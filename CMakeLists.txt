@@ -31,12 +31,12 @@ add_library(ballast::ballast ALIAS ballast)
 ballast_compile_options(ballast)
 target_compile_features(ballast PUBLIC cxx_std_20)
 target_include_directories(ballast PUBLIC $<BUILD_INTERFACE:${ballast_include_dir}>)
-target_link_libraries(ballast PRIVATE spdlog::spdlog nlohmann_json::nlohmann_json ZLIB::ZLIB
+target_link_libraries(ballast PRIVATE spdlog::spdlog nlohmann_json::nlohmann_json ZLIB::ZLIB JPEG::JPEG PNG::PNG
                                       PkgConfig::OpenBLAS OpenMP::OpenMP_CXX Threads::Threads)
 
 if(ballast_with_cuda)
   file(GLOB kernels CONFIGURE_DEPENDS cuda/*.cu)
-  target_sources(ballast PRIVATE ${kernels} cuda/runtime.cpp cuda/matmul.cpp)
+  target_sources(ballast PRIVATE ${kernels} cuda/runtime.cpp cuda/matmul.cpp cuda/staging.cpp)
   target_compile_definitions(ballast PRIVATE BALLAST_WITH_CUDA)
   target_link_libraries(ballast PRIVATE CUDA::cudart_static CUDA::cublas)
 endif()

@@ -1,8 +1,11 @@
 #include <ballast/autograd/activations.h>
 #include <ballast/autograd/detail/elementwise.h>
 #include <ballast/autograd/tape.h>
+#include <ballast/core/backend/indexing.h>
 #include <ballast/core/backend/prelu.h>
+#include <ballast/core/backend/random.h>
 #include <ballast/core/detail/check.h>
+#include <ballast/core/detail/repetition.h>
 
 namespace ballast {
 
@@ -14,6 +17,18 @@ template <class Formula>
 Tensor with_slope(const char* op, const Tensor& x, double slope, AtZero at_zero) {
   expect(std::isfinite(slope), op, "expected a finite slope, got ", slope);
   return unary<Formula>(op, x, slope, at_zero == AtZero::Positive ? 1 : 0);
+}
+
+Tensor exponential_shares(const char* op, const Tensor& x, int axis, bool logarithm) {
+  expect_floating(op, "input", x);
+  axis = resolve_axis(op, axis, x.shape());
+  const Tensor y = empty_like(x);
+  backend<IndexingBackend>(x.device()).softmax(y, x, axis, logarithm);
+  return record(op, {x}, y, {x}, [=](const Backward& c) {
+    const Tensor dx = c.grad_buffer();
+    backend<IndexingBackend>(dx.device()).softmax_backward(dx, c.grad(), c.saved(0), axis, logarithm);
+    return Tensors{dx};
+  });
 }
 
 // Which elements share a slope, and the slopes in the order in which memory meets them.
@@ -60,6 +75,23 @@ Tensor prelu(const Tensor& x, const Tensor& slope, AtZero at_zero) {
     backend<PreluBackend>(c.grad().device())
         .backward(dx, dslopes, c.grad(), c.saved(0), c.saved(1), geometry, at_zero == AtZero::Positive);
     return Tensors{dx, dslopes};
+  });
+}
+
+Tensor softmax(const Tensor& x, int axis) { return exponential_shares("softmax", x, axis, false); }
+Tensor log_softmax(const Tensor& x, int axis) { return exponential_shares("log_softmax", x, axis, true); }
+
+Tensor dropout(const Tensor& x, double p, bool training) {
+  expect_floating("dropout", "input", x);
+  expect_fraction("dropout", "p", p);
+  if (!training || p == 0) return x;
+  const Tensor y = empty_like(x);
+  const Tensor key = next_random_key(x.device());
+  backend<RandomBackend>(x.device()).drop(y, x, key, p);
+  return record("dropout", {x}, y, {key}, [p](const Backward& c) {
+    const Tensor dx = c.grad_buffer();
+    backend<RandomBackend>(dx.device()).drop(dx, c.grad(), c.saved(0), p);
+    return Tensors{dx};
   });
 }
 

@@ -26,4 +26,11 @@ Tensor tanh(const Tensor& x);
 /// for one per channel (axis 1), or the shape of `x`, with or without its batch axis, for one per element.
 Tensor prelu(const Tensor& x, const Tensor& slope, AtZero at_zero = AtZero::Negative);
 
+Tensor softmax(const Tensor& x, int axis);
+Tensor log_softmax(const Tensor& x, int axis);
+
+/// In training, zeroes each value with probability `p`, and divides the rest by 1 - p. It keeps no mask:
+/// backward draws the same numbers again.
+Tensor dropout(const Tensor& x, double p = 0.5, bool training = true);
+
 }  // namespace ballast

@@ -11,29 +11,6 @@ using namespace detail;
 
 namespace {
 
-template <class Formula>
-Tensor binary(const char* op, const Tensor& a, const Tensor& b, double constant = 1) {
-  expect_floating(op, "left operand", a);
-  expect_floating(op, "right operand", b);
-  expect_matches(op, "the right operand", b, b.shape(), a.dtype(), a.device());
-  const Shape shape = broadcast_shapes(op, a.shape(), b.shape());
-  Tensor y = empty(shape, (a.numel() >= b.numel() ? a : b).options());
-  backend<ElementwiseBackend>(a.device())
-      .binary(BinaryFormulas::index<Formula>(), y, broadcast(a, shape), broadcast(b, shape), constant);
-  return y;
-}
-
-// The gradient of broadcasting: the sum over the axes that were repeated.
-Tensor sum_to(const Tensor& gradient, const Shape& shape) {
-  if (gradient.shape() == shape) return gradient;
-  const int extra = gradient.rank() - shape.rank();
-  std::vector<int> axes;
-  for (int axis = 0; axis < gradient.rank(); ++axis) {
-    if (axis < extra || shape[axis - extra] != gradient.size(axis)) axes.push_back(axis);
-  }
-  return sum(gradient, axes, true).reshape(shape);
-}
-
 Tensor add(const char* op, const Tensor& a, const Tensor& b, double sign) {
   const Tensor y = binary<formula::Add>(op, a, b, sign);
   return record(op, {a, b}, y, {}, [sign, left = a.shape(), right = b.shape()](const Backward& c) {
@@ -84,5 +61,7 @@ Tensor clamp(const Tensor& x, double low, double high) {
   expect(low <= high, "clamp", "expected bounds in order, got ", low, " and ", high);
   return unary<formula::Clamp>("clamp", x, low, high);
 }
+
+Tensor pow(const Tensor& x, double exponent) { return unary<formula::Power>("pow", x, exponent); }
 
 }  // namespace ballast

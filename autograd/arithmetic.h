@@ -24,6 +24,7 @@ inline Tensor operator-(const Tensor& a) { return a * -1.0; }
 Tensor exp(const Tensor& x);
 Tensor log(const Tensor& x);
 Tensor sqrt(const Tensor& x);
+Tensor pow(const Tensor& x, double exponent);
 /// The gradient at 0 is 0.
 Tensor abs(const Tensor& x);
 /// Limits `x` to [low, high]; a bound may be infinite. The gradient passes on the bounds themselves.

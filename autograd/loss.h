@@ -19,4 +19,18 @@ struct CrossEntropyOptions {
 /// a GPU.
 Tensor cross_entropy(const Tensor& logits, const Tensor& labels, const CrossEntropyOptions& options = {});
 
+/// The squared difference of two tensors of one shape, in the wide_type() of `input`.
+Tensor mse_loss(const Tensor& input, const Tensor& target, Reduction reduction = Reduction::Mean);
+
+struct AngularMarginOptions {
+  double scale = 30;
+  double margin = 0.3;  ///< in radians, up to pi / 2
+  CrossEntropyOptions loss{};
+};
+
+/// ArcFace (Deng, Guo, Xue and Zafeiriou, 2019): the cross-entropy of scaled cosines [N, C], with the angle
+/// to each sample's own class widened by the margin. Its gradient stays finite at cosines of 1 and -1.
+Tensor angular_margin_loss(const Tensor& cosines, const Tensor& labels,
+                           const AngularMarginOptions& options = {});
+
 }  // namespace ballast

@@ -4,6 +4,7 @@
 #include <ballast/core/backend/loss.h>
 #include <ballast/core/backend/runtime.h>
 
+#include <cmath>
 #include <numeric>
 
 namespace ballast {
@@ -45,6 +46,25 @@ std::vector<double> ConfusionMatrix::class_accuracies() const {
     result.push_back(row[label] / std::accumulate(row, row + classes, 0.0));
   }
   return result;
+}
+
+std::vector<double> ConfusionMatrix::class_ious() const {
+  const std::vector<double> counts = counts_.to_vector();
+  const int64_t classes = counts_.size(0);
+  std::vector<double> result;
+  for (int64_t c = 0; c < classes; ++c) {
+    double either = -counts[c * classes + c];
+    for (int64_t other = 0; other < classes; ++other)
+      either += counts[c * classes + other] + counts[other * classes + c];
+    result.push_back(counts[c * classes + c] / either);
+  }
+  return result;
+}
+
+double ConfusionMatrix::mean_iou() const {
+  std::vector<double> ious = class_ious();
+  std::erase_if(ious, [](double iou) { return std::isnan(iou); });
+  return std::accumulate(ious.begin(), ious.end(), 0.0) / static_cast<double>(ious.size());
 }
 
 }  // namespace ballast

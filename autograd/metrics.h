@@ -19,6 +19,10 @@ class ConfusionMatrix {
   double accuracy() const;
   /// The same for each label.
   std::vector<double> class_accuracies() const;
+  /// Intersection over union for each class; NaN for one that is neither a label nor a prediction.
+  std::vector<double> class_ious() const;
+  /// Their mean, without the NaNs.
+  double mean_iou() const;
 
  private:
   Tensor counts_;

@@ -13,12 +13,6 @@ using namespace detail;
 
 namespace {
 
-void check_images(const char* op, const Tensor& x) {
-  expect_floating(op, "input", x);
-  expect(x.rank() == 4, op, "expected an input [N, C, H, W], got ", x.shape());
-  expect_extent(op, "map size", {x.size(2), x.size(3)}, 1);
-}
-
 Tensor pool(const char* op, const Tensor& x, Size2 size, const Pool2dOptions& options, bool maximum) {
   check_images(op, x);
   const PoolWindow window{size, options.stride == Size2() ? size : options.stride, options.padding};
@@ -52,6 +46,12 @@ Tensor pool(const char* op, const Tensor& x, Size2 size, const Pool2dOptions& op
 }
 
 }  // namespace
+
+void detail::check_images(const char* op, const Tensor& x) {
+  expect_floating(op, "input", x);
+  expect(x.rank() == 4, op, "expected an input [N, C, H, W], got ", x.shape());
+  expect_extent(op, "map size", {x.size(2), x.size(3)}, 1);
+}
 
 Tensor max_pool2d(const Tensor& x, Size2 window, const Pool2dOptions& options) {
   return pool("max_pool2d", x, window, options, true);

@@ -1,4 +1,5 @@
 #include <ballast/autograd/arithmetic.h>
+#include <ballast/autograd/indexing.h>
 #include <ballast/autograd/reduce.h>
 #include <ballast/autograd/tape.h>
 #include <ballast/core/backend/elementwise.h>
@@ -53,14 +54,33 @@ Shape without_axes(const Shape& shape, const std::vector<bool>& dropped) {
   return result;
 }
 
-Tensor reduce(const char* op, const Tensor& x, const std::vector<int>* axes, bool keepdim, bool average) {
-  expect_floating(op, "input", x);
-  std::vector<bool> reduced(x.rank(), axes == nullptr);
+// All of them if `axes` is null.
+std::vector<bool> marked_axes(const char* op, const Tensor& x, const std::vector<int>* axes) {
+  std::vector<bool> marked(x.rank(), axes == nullptr);
   for (const int given : axes != nullptr ? *axes : std::vector<int>()) {
     const int axis = resolve_axis(op, given, x.shape());
-    expect(!reduced[axis], op, "expected each axis once, got axis ", axis, " twice");
-    reduced[axis] = true;
+    expect(!marked[axis], op, "expected each axis once, got axis ", axis, " twice");
+    marked[axis] = true;
   }
+  return marked;
+}
+
+Tensor extreme(const Tensor& x, const std::vector<int>* axes, bool keepdim, bool largest) {
+  const char* op = largest ? "max" : "min";
+  expect_floating(op, "input", x);
+  const std::vector<bool> reduced = marked_axes(op, x, axes);
+  Tensor y = x;
+  for (int axis = x.rank() - 1; axis >= 0; --axis) {
+    if (!reduced[axis]) continue;
+    expect(x.size(axis) > 0, op, "expected values along axis ", axis, ", got shape ", x.shape());
+    y = gather(y, axis, argmax(largest ? y : -y.detach(), axis, true));
+  }
+  return keepdim ? y : y.reshape(without_axes(y.shape(), reduced));
+}
+
+Tensor reduce(const char* op, const Tensor& x, const std::vector<int>* axes, bool keepdim, bool average) {
+  expect_floating(op, "input", x);
+  const std::vector<bool> reduced = marked_axes(op, x, axes);
   Shape kept = x.shape();
   std::vector<Run> runs;
   double count = 1;
@@ -93,6 +113,15 @@ Tensor mean(const Tensor& x) { return reduce("mean", x, nullptr, false, true); }
 
 Tensor mean(const Tensor& x, const std::vector<int>& axes, bool keepdim) {
   return reduce("mean", x, &axes, keepdim, true);
+}
+
+Tensor max(const Tensor& x) { return extreme(x, nullptr, false, true); }
+Tensor max(const Tensor& x, const std::vector<int>& axes, bool keepdim) {
+  return extreme(x, &axes, keepdim, true);
+}
+Tensor min(const Tensor& x) { return extreme(x, nullptr, false, false); }
+Tensor min(const Tensor& x, const std::vector<int>& axes, bool keepdim) {
+  return extreme(x, &axes, keepdim, false);
 }
 
 Tensor argmax(const Tensor& x, int axis, bool keepdim) {

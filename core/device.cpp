@@ -36,8 +36,12 @@ void report(const Faults& faults) {
                                           "invert within the tolerance; keep_input gives exact gradients"));
     }
   }
-  expect(faults.bad_labels == 0, "cross_entropy or ConfusionMatrix", "expected labels in [0, ",
-         faults.label_limit, "), got ", faults.bad_label, " (", faults.bad_labels, " out of range in all)");
+  const auto check_range = [](const char* op, const char* role, const Faults::OutOfRange& bad) {
+    expect(bad.count == 0, op, "expected ", role, " in [0, ", bad.limit, "), got ", bad.first, " (",
+           bad.count, " out of range in all)");
+  };
+  check_range("cross_entropy or ConfusionMatrix", "labels", faults.labels);
+  check_range("gather", "indices", faults.indices);
   expect(faults.single_values == 0, "batch_norm",
          "expected more than one value per channel in training, got one over all parts; SingleValue::Allow "
          "permits it");

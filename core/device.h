@@ -37,7 +37,7 @@ void empty_cache(Device device);
 
 /// Trades that a GPU may make for speed. All are off at the start.
 struct MathOptions {
-  bool tf32 = false;              ///< float32 products and convolutions may round their inputs to 11 bits
+  bool tf32 = false;              ///< float32 products and convolutions may lose digits: TF32, Winograd, FFT
   bool nondeterministic = false;  ///< convolutions may use engines whose bits vary from run to run
 };
 

@@ -9,6 +9,7 @@
 #include <cstdio>
 #include <cstring>
 #include <filesystem>
+#include <fstream>
 
 namespace ballast {
 
@@ -38,6 +39,18 @@ std::string cache_folder() {
   return home.empty() ? home : home + "/.cache/ballast";
 }
 
+std::string read_file(const std::string& path) {
+  std::error_code error;
+  const uintmax_t size = std::filesystem::file_size(path, error);
+  expect(!error, "read_file", "cannot read '", path, "': ", error.message());
+  expect(size <= INT32_MAX, "read_file", "expected less than 2 GiB in '", path, "', got ", size, " bytes");
+  std::string contents(size, '\0');
+  std::ifstream file(path, std::ios::binary);
+  expect(file.read(contents.data(), static_cast<std::streamsize>(size)).good(), "read_file", "cannot read '",
+         path, "'");
+  return contents;
+}
+
 void write_file(const std::string& path, const std::vector<std::string_view>& pieces) {
   namespace fs = std::filesystem;
   static std::atomic<int> serial{0};
@@ -54,6 +67,17 @@ void write_file(const std::string& path, const std::vector<std::string_view>& pi
     if (error != 0) fs::remove(draft, ignored);
   }
   expect(error == 0, "write_file", "cannot write '", path, "': ", std::strerror(error));
+}
+
+void check_writable(const std::string& path) {
+  namespace fs = std::filesystem;
+  std::error_code ignored;
+  const bool in_place = fs::exists(path, ignored) && !fs::is_regular_file(path, ignored);
+  const fs::path folder = fs::weakly_canonical(fs::absolute(path, ignored), ignored).parent_path() / ".";
+  int error = access(in_place ? path.c_str() : folder.c_str(), W_OK) == 0 ? 0 : errno;
+  if (path.empty()) error = ENOENT;
+  if (path.ends_with('/') || fs::is_directory(path, ignored)) error = EISDIR;
+  expect(error == 0, "check_writable", "cannot write '", path, "': ", std::strerror(error));
 }
 
 }  // namespace ballast

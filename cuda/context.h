@@ -19,4 +19,6 @@ struct CudaContext {
   static const CudaContext& get();
 };
 
+std::unique_ptr<Staging> make_cuda_staging(int64_t bytes);
+
 }  // namespace ballast::detail

@@ -12,6 +12,11 @@ struct CudaConvolution final : ConvolutionBackend {
 #endif
     Im2col<CudaExecutor>::convolve(pass, problem);
   }
+
+#ifdef BALLAST_WITH_CUDNN
+  std::string plans() const override { return cudnn_plans(); }
+  void adopt_plans(const std::string& plans) const override { adopt_cudnn_plans(plans); }
+#endif
 };
 
 }  // namespace

@@ -90,10 +90,34 @@ class Planner {
     return known != plans_.end() ? known->second : plans_.emplace(key, choose(key, pass, p)).first->second;
   }
 
+  static Planner& get() {
+    CudaContext::get();
+    static Planner& planner = *new Planner;
+    return planner;
+  }
+
+  std::string choices() const {
+    PlanCache::Choices all = adopted_;
+    for (const auto& [key, plan] : plans_) {
+      if (plan) all[key] = plan->choice;
+    }
+    return PlanCache::to_text(all, platform_);
+  }
+
+  void adopt(const std::string& choices) {
+    for (const auto& [key, choice] : PlanCache::from_text(choices, platform_)) {
+      adopted_[key] = choice;
+      const auto known = plans_.find(key);
+      if (known == plans_.end() || !known->second || known->second->choice == choice) continue;
+      retired_.push_back(*known->second);  // a captured graph may still run it
+      plans_.erase(known);
+    }
+  }
+
  private:
   std::optional<CudnnPlan> choose(const std::string& key, ConvolutionPass pass, const Convolution& p) {
     const CudnnProblem problem(handle_, pass, p);
-    if (const auto choice = cache_.find(key)) {
+    if (const auto choice = adopted_.contains(key) ? adopted_.at(key) : cache_.find(key)) {
       if (auto cached = problem.plan(*choice)) return cached;
     }
     const double flops = 2 * static_cast<double>(p.y.numel()) * static_cast<double>(p.w.shape().numel(1));
@@ -114,8 +138,10 @@ class Planner {
 
   cudnnHandle_t handle_ = make_handle(cuda_stream());
   cudnnHandle_t side_handle_ = nullptr;
-  PlanCache cache_{
-      PlanCache::path_for(text(CudaContext::get().properties.name, " cudnn ", cudnnGetVersion()))};
+  std::string platform_ = text(CudaContext::get().properties.name, " cudnn ", cudnnGetVersion());
+  PlanCache cache_{PlanCache::path_for(platform_)};
+  PlanCache::Choices adopted_;
+  std::vector<CudnnPlan> retired_;
   std::map<std::string, std::optional<CudnnPlan>> plans_;
 };
 
@@ -123,8 +149,7 @@ class Planner {
 
 bool convolve_with_cudnn(ConvolutionPass pass, const Convolution& problem) {
   if (problem.x.dtype() == DType::Float64 || environment_flag("BALLAST_NO_CUDNN")) return false;
-  CudaContext::get();
-  static Planner& planner = *new Planner;
+  Planner& planner = Planner::get();
   const std::optional<CudnnPlan>& plan = planner.plan(pass, problem);
   if (!plan) return false;
   std::array tensors{problem.x, problem.w, problem.y};
@@ -139,5 +164,8 @@ bool convolve_with_cudnn(ConvolutionPass pass, const Convolution& problem) {
   check_cudnn(plan->run(planner.handle(), addresses, write_bytes(workspace)));
   return true;
 }
+
+std::string cudnn_plans() { return Planner::get().choices(); }
+void adopt_cudnn_plans(const std::string& plans) { Planner::get().adopt(plans); }
 
 }  // namespace ballast::detail

@@ -125,6 +125,9 @@ bool CudnnProblem::acceptable(const Descriptor& engine) const {
            CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE, CUDNN_NUMERICAL_NOTE_TYPE_COUNT)) {
     if (note == CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC && !math.nondeterministic) return false;
     if (note == CUDNN_NUMERICAL_NOTE_TENSOR_CORE && dtype_ == DType::Float32 && !math.tf32) return false;
+    // Their transforms cost a digit or two.
+    if ((note == CUDNN_NUMERICAL_NOTE_WINOGRAD || note == CUDNN_NUMERICAL_NOTE_FFT) && !math.tf32)
+      return false;
     if (note == CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS) return false;
   }
   // An engine that compiles its kernel at run time would cost every start of the program a second or so.

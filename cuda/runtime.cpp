@@ -67,6 +67,8 @@ struct CudaRuntime final : Runtime {
     check_cuda(cudaStreamSynchronize(cuda_stream()), "synchronize");
   }
 
+  std::unique_ptr<Staging> staging(int64_t bytes) override { return make_cuda_staging(bytes); }
+
   Faults finish() override {
     const CudaContext& context = CudaContext::get();
     download(context.faults_on_host, context.faults, sizeof(Faults));

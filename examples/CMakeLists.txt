@@ -1,4 +1,15 @@
-ballast_add_program(ballast-cifar cifar/main.cpp cifar/dataset.cpp cifar/recipe.cpp cifar/report.cpp)
+add_library(ballast-examples STATIC common/model_file.cpp common/training.cpp)
+ballast_compile_options(ballast-examples)
+target_include_directories(ballast-examples PUBLIC common)
+target_link_libraries(ballast-examples PUBLIC ballast::ballast)
+
+ballast_add_program(ballast-cifar cifar/main.cpp cifar/dataset.cpp cifar/interrupt.cpp cifar/recipe.cpp cifar/report.cpp)
+ballast_add_program(ballast-finetune finetune/main.cpp)
+ballast_add_program(ballast-embed embed/main.cpp)
+ballast_add_program(ballast-segment segment/main.cpp segment/pairs.cpp)
+foreach(example cifar finetune embed segment)
+  target_link_libraries(ballast-${example} PRIVATE ballast-examples)
+endforeach()
 
 ballast_add_program(ballast-custom-layer custom_layer/main.cpp custom_layer/snake.cpp)
 if(ballast_with_cuda)

@@ -43,6 +43,13 @@ struct ELU : Module {
   AtZero at_zero;
 };
 
+struct Dropout : Module {
+  explicit Dropout(double probability = 0.5) : p(probability) {}
+  Tensor forward(const Tensor& x) override { return dropout(x, p, training()); }
+
+  double p;
+};
+
 struct PReLUOptions {
   double init = 0.25;
   AtZero at_zero = AtZero::Negative;

@@ -1,6 +1,7 @@
 #include <ballast/autograd/tape.h>
 #include <ballast/core/detail/check.h>
 #include <ballast/core/detail/tensor_impl.h>
+#include <ballast/layers/detail/shape_log.h>
 #include <ballast/layers/module.h>
 
 #include <set>
@@ -16,6 +17,8 @@ void Members::parameter(const std::string& name, const Tensor& x) {
 void Members::buffer(const std::string& name, const Tensor& x) {
   if (x.defined()) buffers_.emplace_back(name, x);
 }
+
+Tensor Module::operator()(const Tensor& x) { return ShapeLog::note(*this, forward(x)); }
 
 Members Module::own_members() {
   Members list;

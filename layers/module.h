@@ -36,7 +36,7 @@ class Module {
   virtual ~Module() = default;
 
   virtual Tensor forward(const Tensor& x) = 0;
-  Tensor operator()(const Tensor& x) { return forward(x); }
+  Tensor operator()(const Tensor& x);
 
   /// Those of this module and its children, with PyTorch's keys. A shared tensor is listed once.
   NamedTensors named_parameters() { return collect(true, false); }

@@ -1,5 +1,6 @@
 #include <ballast/core/detail/check.h>
 #include <ballast/layers/activations.h>
+#include <ballast/layers/detail/shape_log.h>
 #include <ballast/layers/sequential.h>
 #include <ballast/layers/spatial_bn.h>
 
@@ -59,7 +60,7 @@ Tensor Sequential::forward(const Tensor& x) {
     const auto fusion =
         norm != nullptr && i + 1 < size() ? as_fusion((*this)[i + 1], norm->channels()) : std::nullopt;
     y = fusion ? norm->forward(y, *fusion) : (*this)[i](y);
-    if (fusion) ++i;
+    if (fusion) ShapeLog::note((*this)[++i], y);
   }
   return y;
 }

@@ -2,6 +2,7 @@
 #include <ballast/autograd/detail/options.h>
 #include <ballast/autograd/tape.h>
 #include <ballast/core/detail/check.h>
+#include <ballast/layers/detail/shape_log.h>
 #include <ballast/layers/spatial_bn.h>
 
 namespace ballast {
@@ -61,7 +62,7 @@ void BatchNormBase::check_input(const Tensors& parts) const {
 
 Tensor SpatialBN::forward(const Tensor& x, const Fusion& fusion) {
   check_input({x});
-  return batch_norm(x, *this, updating(), options(), fusion);
+  return ShapeLog::note(*this, batch_norm(x, *this, updating(), options(), fusion));
 }
 
 Tensors SpatialBN::forward(const Tensors& parts, const Fusion& fusion, const Tensors& sides) {

@@ -6,7 +6,7 @@ ballast_compile_options(ballast-tests)
 target_compile_options(ballast-tests PRIVATE -O0)  # the time goes to compiling them, not to running them
 target_compile_definitions(ballast-tests PRIVATE DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
 target_include_directories(ballast-tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(ballast-tests PRIVATE ballast::ballast doctest::doctest ZLIB::ZLIB OpenMP::OpenMP_CXX)
+target_link_libraries(ballast-tests PRIVATE ballast::ballast doctest::doctest JPEG::JPEG ZLIB::ZLIB OpenMP::OpenMP_CXX)
 
 # Status 77 means that there was no GPU to test on.
 function(ballast_add_test name)
@@ -32,6 +32,7 @@ if(BALLAST_PROGRAMS)
   find_package(Python3 REQUIRED COMPONENTS Interpreter)
   file(GLOB scripts CONFIGURE_DEPENDS programs/*_test.py)
   ballast_add_program(ballast-test-ranks programs/ranks.cpp)
+  ballast_add_program(ballast-test-weights programs/weights.cpp)
   if(NOT ballast_with_mpi)
     list(FILTER scripts EXCLUDE REGEX ranks_test)
   endif()

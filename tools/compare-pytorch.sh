@@ -1,11 +1,23 @@
 #!/usr/bin/env bash
 # Sets up PyTorch, and compares Ballast with it. It exits non-zero on a mismatch.
-#   compare-pytorch.sh [ops] [--device auto|cpu|cuda] [--cases N] [--seed N]
+#   compare-pytorch.sh [ops]               the four layer families, on seeded random cases
+#   compare-pytorch.sh resnet18|resnet50   logits, gradients and the saved state of a pretrained model
+#   compare-pytorch.sh finetune DATA       the accuracy of one recipe in both
+#   compare-pytorch.sh loader              images per second, beside torchvision
+# Each lists its flags with --help.
 set -euo pipefail
 # shellcheck source=tools/common.sh
 source "$(dirname "$0")/common.sh"
 
-[[ ${1:-} != ops ]] || shift
-build_ballast ballast-op
-python=$(python_with torch numpy safetensors)
-exec "$python" -B "$root/tools/compare/ops.py" "$build/bin/ballast-op" "$@"
+what=ops
+[[ ${1:--} == -* ]] || { what=$1 && shift; }
+case $what in
+  ops) program=ballast-op packages=() ;;
+  resnet18 | resnet50) set -- "$what" "$@" && what=resnet program=ballast-compare-resnet packages=(timm) ;;
+  finetune) program=ballast-finetune packages=(torchvision huggingface_hub) ;;
+  loader) program=ballast-bench packages=(torchvision) ;;
+  *) die "expected ops, resnet18, resnet50, finetune or loader, got '$what'" ;;
+esac
+build_ballast "$program"
+python=$(python_with torch numpy safetensors "${packages[@]}")
+exec "$python" -B "$root/tools/compare/$what.py" "$build/bin" "$@"

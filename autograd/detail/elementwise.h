@@ -21,4 +21,15 @@ Tensor unary_in_place(const char* op, const Tensor& x) {
   return apply_unary(op, UnaryFormulas::index<Formula>(), Formula::kKeeps, x, 0, 0, true);
 }
 
+Tensor apply_binary(const char* op, int formula, const Tensor& a, const Tensor& b, double constant);
+
+// A binary formula over operands that broadcast. It is not recorded.
+template <class Formula>
+Tensor binary(const char* op, const Tensor& a, const Tensor& b, double constant = 1) {
+  return apply_binary(op, BinaryFormulas::index<Formula>(), a, b, constant);
+}
+
+// The gradient of broadcasting: the sum over the axes that were repeated.
+Tensor sum_to(const Tensor& gradient, const Shape& shape);
+
 }  // namespace ballast::detail

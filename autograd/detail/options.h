@@ -4,7 +4,7 @@
 #include <ballast/autograd/inplace_abn.h>
 #include <ballast/autograd/normalize.h>
 
-// Checks of options alone, which ops and the constructors of their layers share.
+// Checks that several ops, or an op and the constructor of its layer, share.
 namespace ballast::detail {
 
 void check_options(const char* op, const BatchNormOptions& options);
@@ -14,5 +14,6 @@ void check_options(const char* op, const Conv2dOptions& options);
 
 // Windows and images are small enough for 32-bit arithmetic.
 void expect_extent(const char* op, const char* role, Size2 size, int64_t least);
+void check_images(const char* op, const Tensor& x);
 
 }  // namespace ballast::detail

@@ -11,9 +11,10 @@ using namespace detail;
 
 Muon::Muon(const Tensors& parameters, const MuonOptions& options) : Optimizer("Muon"), options_(options) {
   expect_fraction("Muon", "momentum", options.momentum);
-  expect_at_least("Muon", "weight_decay", options.weight_decay, 0);
+
   expect(options.iterations >= 0, "Muon", "expected 0 or more iterations, got ", options.iterations);
-  add(parameters, options.lr, options.schedule, 1);
+  add(parameters, {options.lr, options.weight_decay, options.momentum, options.nesterov ? 1.0 : 0.0},
+      options.schedule, {"momentum_buffer"});
   for (const Tensor& parameter : parameters) {
     expect(parameter.rank() >= 2 && parameter.numel() > 0 && parameter.numel() <= INT32_MAX, "Muon",
            "expected matrices or filters, got shape ", parameter.shape(), "; give such parameters to SGD");
@@ -46,21 +47,27 @@ Tensor Muon::orthogonalize(Tensor x) const {
   return x;
 }
 
-void Muon::update(size_t /*index*/, const Group& group, const std::vector<size_t>& active) {
-  const Device device = group.lr.device();
+NamedTensors Muon::state() const {
+  NamedTensors all = Optimizer::state();
+  const auto [a, b, c] = options_.coefficients;
+  all.emplace_back("rescale", rescale_);
+  all.emplace_back("fixed.iteration",
+                   from_values({4}, {static_cast<double>(options_.iterations), a, b, c}, {DType::Float64}));
+  return all;
+}
+
+void Muon::update(const Group& group, const std::vector<size_t>& active, const Tensor& skip) {
+  const Device device = group.settings.device();
   for (const size_t i : active) {
     const Tensor& weight = group.parameters[i];
     MuonStep step{
         weight,
         weight.grad(),
-        group.state[i][0],
+        group.state[i][0].second,
         empty({weight.size(0), weight.shape().numel(1)}, {options_.dtype.value_or(weight.dtype()), device}),
         empty({2}, {DType::Float64, device}),
-        {group.lr, group.factors, step_count()},
-        rescale_,
-        options_.momentum,
-        options_.weight_decay,
-        options_.nesterov};
+        {group.settings, group.factors, step_count(), skip},
+        rescale_};
     backend<OptimizerBackend>(device).muon_direction(step);
     step.direction = orthogonalize(step.direction);
     backend<OptimizerBackend>(device).muon_update(step);

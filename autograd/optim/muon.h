@@ -28,8 +28,10 @@ class Muon : public Optimizer {
  public:
   Muon(const Tensors& parameters, const MuonOptions& options);
 
+  NamedTensors state() const override;
+
  private:
-  void update(size_t index, const Group& group, const std::vector<size_t>& active) override;
+  void update(const Group& group, const std::vector<size_t>& active, const Tensor& skip) override;
   Tensor orthogonalize(Tensor x) const;
 
   MuonOptions options_;

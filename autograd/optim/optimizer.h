@@ -14,7 +14,11 @@ class Optimizer {
   Optimizer& operator=(Optimizer&&) = default;
 
   /// Updates every parameter that has a gradient, and advances the schedules.
-  void step();
+  void step() { step_unless({}); }
+  /// The same, unless `skip`, an int32 [] on the device, is not 0.
+  void step_unless(const Tensor& skip);
+  /// Throws if step() would.
+  void check_step() const;
   /// Drops the parameters' gradients.
   void zero_grad();
   /// Goes back to step 0, with no momentum.
@@ -24,19 +28,25 @@ class Optimizer {
   /// The number of steps so far. It waits for the device.
   int64_t steps() const { return static_cast<int64_t>(step_.item()); }
 
+  Tensors parameters() const;
+  /// Everything that later steps depend on, settings and schedules included, for a Checkpoint.
+  virtual NamedTensors state() const;
+
  protected:
   struct Group {
     Tensors parameters;
-    std::vector<Tensors> state;  // per parameter: buffers like it, which start at zero
-    Tensor lr;
+    std::vector<NamedTensors> state;  // per parameter; it starts at zero
+    Tensor settings;                  // float64: the rate, the weight decay, and then the optimizer's own
     Tensor factors;
   };
 
   explicit Optimizer(const char* name) : name_(name) {}
-  /// Adds parameters, each with `buffers` state tensors.
-  void add(const Tensors& parameters, double lr, const Schedule& schedule, int buffers);
-  /// Updates the members `active` of group number `index`.
-  virtual void update(size_t index, const Group& group, const std::vector<size_t>& active) = 0;
+
+  /// Adds parameters, each with the named buffers like it, and if `counted` then an int64 [] too.
+  void add(const Tensors& parameters, const std::vector<double>& settings, const Schedule& schedule,
+           const std::vector<std::string>& buffers, bool counted = false);
+  /// Updates the members `active` of a group, under the rule of step_unless().
+  virtual void update(const Group& group, const std::vector<size_t>& active, const Tensor& skip) = 0;
 
   const Tensor& step_count() const { return step_; }
   /// A schedule's table on the device.

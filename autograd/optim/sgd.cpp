@@ -12,27 +12,20 @@ SGD::SGD(const Tensors& parameters, const SGDOptions& options) : Optimizer("SGD"
 
 void SGD::add_group(const Tensors& parameters, const SGDOptions& options) {
   expect_fraction("SGD", "momentum", options.momentum);
-  expect_at_least("SGD", "weight_decay", options.weight_decay, 0);
   expect(!options.nesterov || options.momentum > 0, "SGD", "expected momentum with nesterov, got 0");
-  add(parameters, options.lr, options.schedule, options.momentum > 0 ? 1 : 0);
-  options_.push_back(options);
+  add(parameters, {options.lr, options.weight_decay, options.momentum, options.nesterov ? 1.0 : 0.0},
+      options.schedule, std::vector<std::string>(options.momentum > 0 ? 1 : 0, "momentum_buffer"));
 }
 
-void SGD::update(size_t index, const Group& group, const std::vector<size_t>& active) {
-  const SGDOptions& options = options_[index];
-  SgdStep step{{},
-               {},
-               {},
-               {group.lr, group.factors, step_count()},
-               options.momentum,
-               options.weight_decay,
-               options.nesterov};
+void SGD::update(const Group& group, const std::vector<size_t>& active, const Tensor& skip) {
+  std::array<Tensors, 3> columns;
   for (const size_t i : active) {
-    step.weights.push_back(group.parameters[i]);
-    step.gradients.push_back(group.parameters[i].grad());
-    step.velocities.push_back(group.state[i].empty() ? Tensor() : group.state[i][0]);
+    columns[0].push_back(group.parameters[i]);
+    columns[1].push_back(group.parameters[i].grad());
+    columns[2].push_back(group.state[i].empty() ? Tensor() : group.state[i][0].second);
   }
-  backend<OptimizerBackend>(group.lr.device()).sgd(step);
+  backend<OptimizerBackend>(group.settings.device())
+      .sgd(columns, {group.settings, group.factors, step_count(), skip});
 }
 
 }  // namespace ballast

@@ -20,9 +20,7 @@ class SGD : public Optimizer {
   void add_group(const Tensors& parameters, const SGDOptions& options);
 
  private:
-  void update(size_t index, const Group& group, const std::vector<size_t>& active) override;
-
-  std::vector<SGDOptions> options_;
+  void update(const Group& group, const std::vector<size_t>& active, const Tensor& skip) override;
 };
 
 }  // namespace ballast

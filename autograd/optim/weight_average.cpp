@@ -31,4 +31,10 @@ void WeightAverage::apply() const {
   for (size_t i = 0; i < tensors_.size(); ++i) tensors_[i].copy_(averages_[i]);
 }
 
+NamedTensors WeightAverage::state() const {
+  NamedTensors all;
+  for (const Tensor& average : averages_) all.emplace_back(std::to_string(all.size()), average);
+  return all;
+}
+
 }  // namespace ballast

@@ -16,6 +16,9 @@ class WeightAverage {
   /// Sets the tensors to the average.
   void apply() const;
 
+  /// For a Checkpoint.
+  NamedTensors state() const;
+
  private:
   void track(const Tensor& x);
 

@@ -20,6 +20,9 @@ struct Convolution {
 
 struct ConvolutionBackend {
   virtual void convolve(ConvolutionPass pass, const Convolution& problem) const = 0;
+  // The choices that timing has made so far, as text, and their use from now on by the same card and library.
+  virtual std::string plans() const { return ""; }
+  virtual void adopt_plans(const std::string& /*plans*/) const {}
 
   static const ConvolutionBackend& cpu();
   static const ConvolutionBackend& cuda();

@@ -8,6 +8,8 @@ struct CopyBackend {
   // Converts between any two types. `target` repeats no element.
   virtual void copy(const Shape& shape, const Strided& target, const Strided& source) const = 0;
   virtual void fill(const Tensor& x, double value) const = 0;
+  // Writes 0, 1, 2, ... to an int64 tensor.
+  virtual void count_up(const Tensor& x) const = 0;
 
   static const CopyBackend& cpu();
   static const CopyBackend& cuda();

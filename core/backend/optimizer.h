@@ -1,24 +1,21 @@
 #pragma once
 
 #include <ballast/core/backend/backend.h>
+#include <ballast/core/tensor.h>
+
+#include <array>
 
 namespace ballast::detail {
 
-// base * factors[step], holding the last factor. It lives on the device, so that a replayed step follows it.
-struct Scheduled {
-  Tensor base;     // float64 []
-  Tensor factors;  // float64 [steps]
-  Tensor step;     // int64 []
-};
+// Places in a group's settings.
+enum Setting { kLr, kWeightDecay, kMomentum, kNesterov, kBeta2 = kNesterov, kEps };
 
-struct SgdStep {
-  Tensors weights;  // of one type
-  Tensors gradients;
-  Tensors velocities;  // undefined without momentum
-  Scheduled rate;
-  double momentum = 0;
-  double weight_decay = 0;
-  bool nesterov = false;
+// A group's numbers. They live on the device, so that a replayed step follows them.
+struct GroupScalars {
+  Tensor settings;  // float64
+  Tensor factors;   // float64 [steps]: the rate is lr * factors[step], holding the last factor
+  Tensor step;      // int64 []
+  Tensor skip;      // optional int32 []: unless it is 0, nothing changes
 };
 
 struct MuonStep {
@@ -27,16 +24,17 @@ struct MuonStep {
   Tensor velocity;
   Tensor direction;  // in the type of the iteration
   Tensor squares;    // float64 [2]: the squared norms of the direction and of the weight
-  Scheduled rate;
+  GroupScalars group;
   Tensor rescale;  // float64 [steps]: the weight's norm is reset at steps where this is not 0
-  double momentum = 0;
-  double weight_decay = 0;
-  bool nesterov = false;
 };
 
 struct OptimizerBackend {
-  virtual void increment(const Tensor& counter) const = 0;
-  virtual void sgd(const SgdStep& step) const = 0;
+  // Adds 1 to each of the int64 counters, unless the step is skipped.
+  virtual void count_step(const Tensors& counters, const Tensor& skip) const = 0;
+  // The columns are weights of one type, gradients, and velocities, which are undefined without momentum.
+  virtual void sgd(const std::array<Tensors, 3>& columns, const GroupScalars& group) const = 0;
+  // The columns are weights, gradients, both averages, and int64 counts of each weight's earlier updates.
+  virtual void adamw(const std::array<Tensors, 5>& columns, const GroupScalars& group) const = 0;
   // Updates the velocity, and writes the squares and the direction scaled to norm 1.
   virtual void muon_direction(const MuonStep& step) const = 0;
   virtual void muon_update(const MuonStep& step) const = 0;

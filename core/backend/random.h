@@ -13,6 +13,8 @@ struct RandomBackend {
   virtual void advance(const Tensor& state, const Tensor& key) const = 0;
   virtual void fill(const Tensor& x, const Tensor& key, Distribution distribution, double a,
                     double b) const = 0;
+  // Dropout. `y` may be `x`.
+  virtual void drop(const Tensor& y, const Tensor& x, const Tensor& key, double p) const = 0;
 
   static const RandomBackend& cpu();
   static const RandomBackend& cuda();

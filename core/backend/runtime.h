@@ -3,18 +3,33 @@
 #include <ballast/core/device.h>
 
 #include <functional>
+#include <memory>
 #include <string>
 
 namespace ballast::detail {
 
 // Kernels cannot throw. They note what they find here, and the next synchronization reports it.
 struct Faults {
-  int64_t bad_labels = 0;
-  int64_t bad_label = 0;  // the first of them
-  int64_t label_limit = 0;
+  struct OutOfRange {
+    int64_t count = 0;
+    int64_t first = 0;
+    int64_t limit = 0;
+  };
+  OutOfRange labels;
+  OutOfRange indices;
   int64_t single_values = 0;     // BN channels with one value over all ranks
   int64_t unsafe_channels = 0;   // InPlaceABN channels that found no room in the spare buffer
   int64_t imprecise_values = 0;  // ELU outputs that InPlaceABN could not invert within its tolerance
+};
+
+// A buffer on the host whose contents travel to the device in the background.
+struct Staging {
+  virtual ~Staging() = default;
+  virtual char* host() = 0;
+  // On any thread. The host's side is free again on return.
+  virtual void upload(int64_t bytes) = 0;
+  // On the thread that drives the device: queues a copy of what was uploaded.
+  virtual void deliver(void* target, int64_t bytes) = 0;
 };
 
 // Memory, ordering and graphs of one device.
@@ -24,6 +39,7 @@ struct Runtime {
   virtual void release(void* data) noexcept = 0;
   virtual void upload(void* target, const void* host, int64_t bytes) = 0;
   virtual void download(void* host, const void* source, int64_t bytes) = 0;
+  virtual std::unique_ptr<Staging> staging(int64_t bytes) = 0;
   // Waits for the device, and returns and clears its faults.
   virtual Faults finish() = 0;
   // A function that repeats the device work of `step`, none of which is done now.

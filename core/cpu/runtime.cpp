@@ -7,6 +7,15 @@
 namespace ballast::detail {
 namespace {
 
+struct CpuStaging final : Staging {
+  explicit CpuStaging(int64_t bytes) : buffer(bytes) {}
+  char* host() override { return buffer.data(); }
+  void upload(int64_t /*bytes*/) override {}
+  void deliver(void* target, int64_t bytes) override { Runtime::cpu().upload(target, buffer.data(), bytes); }
+
+  std::vector<char> buffer;
+};
+
 struct CpuRuntime final : Runtime {
   std::string name() override {
     std::ifstream info("/proc/cpuinfo");
@@ -29,6 +38,8 @@ struct CpuRuntime final : Runtime {
   void download(void* host, const void* source, int64_t bytes) override {
     if (bytes > 0) std::memcpy(host, source, bytes);
   }
+
+  std::unique_ptr<Staging> staging(int64_t bytes) override { return std::make_unique<CpuStaging>(bytes); }
 
   Faults finish() override { return std::exchange(*CpuExecutor::faults(), {}); }
 

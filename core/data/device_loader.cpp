@@ -1,5 +1,7 @@
 #include <ballast/core/backend/images.h>
 #include <ballast/core/backend/random.h>
+#include <ballast/core/data/detail/cursor_state.h>
+#include <ballast/core/data/detail/pixel_check.h>
 #include <ballast/core/data/device_loader.h>
 #include <ballast/core/detail/check.h>
 
@@ -25,13 +27,7 @@ void check_source(const char* op, const ImageSet& set, const PixelFormat& format
   expect_matches(op, "the labels", set.labels, {shape[0]}, DType::Int64, set.images.device());
   expect(shift >= 0 && shift < std::min(shape[2], shape[3]), op, "expected a shift below the image size ",
          Size2(shape[2], shape[3]), ", got ", shift);
-  expect(is_floating(format.dtype), op, "expected a floating-point pixel type, got ", format.dtype);
-  for (const auto* values : {&format.mean, &format.stddev}) {
-    expect(values->size() == 1 || static_cast<int64_t>(values->size()) == shape[1], op, "expected 1 or ",
-           shape[1], " values for mean and stddev, got ", values->size());
-  }
-  for (const double stddev : format.stddev)
-    expect(stddev > 0, op, "expected a positive stddev, got ", stddev);
+  check_pixel_format(op, format, shape[1]);
 }
 
 Tensor make_plans(const ImageSet& set, int64_t count) {
@@ -63,6 +59,8 @@ DeviceLoader::DeviceLoader(ImageSet set, DeviceLoaderOptions options)
 }
 
 void DeviceLoader::restart(uint64_t seed) { backend<RandomBackend>(cursor_.device()).restart(cursor_, seed); }
+
+NamedTensors DeviceLoader::state() const { return cursor_state(cursor_, set_.size(), options_.batch); }
 
 Batch DeviceLoader::next(Size2 size) {
   expect(size == Size2() ||

@@ -1,20 +1,14 @@
 #pragma once
 
+#include <ballast/core/data/dataset.h>
 #include <ballast/core/data/image_set.h>
+#include <ballast/core/data/pixel_format.h>
 #include <ballast/core/data/shard.h>
 
 namespace ballast {
 
 /// The most channels that an ImageSet's images can have.
 constexpr int kMostImageChannels = 4;
-
-/// How bytes become a network's input: (byte / 255 - mean) / stddev, with one value or one per channel.
-struct PixelFormat {
-  std::vector<double> mean{0};
-  std::vector<double> stddev{1};
-  DType dtype = DType::Float32;
-  Layout layout = Layout::ChannelsFirst;
-};
 
 /// Alternating draws one side per image, and swaps it every epoch.
 enum class Mirror { Never, Random, Alternating };
@@ -32,11 +26,6 @@ struct ImageView {
   int64_t down = 0;
   int64_t right = 0;
   bool mirror = false;
-};
-
-struct Batch {
-  Tensor images;
-  Tensor labels;
 };
 
 struct DeviceLoaderOptions {
@@ -60,22 +49,12 @@ class DeviceLoader {
   Batch next(Size2 size = 0);
   /// Goes back to the first batch, with another seed.
   void restart(uint64_t seed);
+  /// The seed and the position, for a Checkpoint.
+  NamedTensors state() const;
 
   /// A range-for over the loader draws batches_per_epoch() batches.
-  struct Iterator {
-    DeviceLoader* loader;
-    int64_t index;
-    Batch batch{};
-
-    const Batch& operator*() {
-      if (!batch.images.defined()) batch = loader->next();
-      return batch;
-    }
-    void operator++() { *this = {loader, index + 1}; }
-    bool operator!=(const Iterator& other) const { return index != other.index; }
-  };
-  Iterator begin() { return {this, 0}; }
-  Iterator end() { return {this, batches_per_epoch()}; }
+  BatchIterator<DeviceLoader> begin() { return {this, 0}; }
+  BatchIterator<DeviceLoader> end() { return {this, batches_per_epoch()}; }
 
  private:
   ImageSet set_;

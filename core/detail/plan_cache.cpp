@@ -22,6 +22,16 @@ std::filesystem::path PlanCache::path_for(const std::string& platform) {
   return folder.empty() ? folder : folder / "plans" / (name + ".json");
 }
 
+std::string PlanCache::to_text(const Choices& choices, const std::string& platform) {
+  return nlohmann::json{{platform, choices}}.dump();
+}
+
+PlanCache::Choices PlanCache::from_text(const std::string& text, const std::string& platform) try {
+  return nlohmann::json::parse(text).at(platform);
+} catch (const nlohmann::json::exception&) {
+  return {};
+}
+
 PlanCache::PlanCache(std::filesystem::path path) : path_(std::move(path)) { load(); }
 
 void PlanCache::load() try {

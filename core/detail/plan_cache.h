@@ -20,6 +20,12 @@ struct EngineChoice {
 // read or written only costs the time to measure again.
 class PlanCache {
  public:
+  using Choices = std::map<std::string, EngineChoice>;
+
+  // For checkpoints. Text that is damaged, or from another platform, gives no choices.
+  static std::string to_text(const Choices& choices, const std::string& platform);
+  static Choices from_text(const std::string& text, const std::string& platform);
+
   // The file for a card and library version, or an empty path if the user has no cache folder.
   static std::filesystem::path path_for(const std::string& platform);
 
@@ -31,7 +37,7 @@ class PlanCache {
   void load();
 
   std::filesystem::path path_;
-  std::map<std::string, EngineChoice> choices_;
+  Choices choices_;
 };
 
 }  // namespace ballast::detail

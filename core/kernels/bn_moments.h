@@ -112,12 +112,13 @@ struct MeasureMoments : ChannelOp<T, 1, 0, 2> {
   // The median of the lane's first value and two others, since an outlier as the pivot would cost digits.
   BALLAST_INLINE Lane open(int64_t c, int64_t offset) const {
     const auto sample = [&](int64_t eighths) {
-return widen(this->inputs[0][(geometry.outer * eighths / 8 * geometry.channels + c) * geometry.inner + geometry.inner * eighths / 8]);
-};
-const A own = widen(this->inputs[0][offset]);
-return {greater(lesser(own, sample(3)), lesser(greater(own, sample(3)), sample(5))), 0, 0};
-}
-BALLAST_INLINE void step(Lane& lane, const A* in, A* /*out*/, int64_t /*position*/) const {
+      return widen(this->inputs[0][(geometry.outer * eighths / 8 * geometry.channels + c) * geometry.inner +
+                                   geometry.inner * eighths / 8]);
+    };
+    const A own = widen(this->inputs[0][offset]);
+    return {greater(lesser(own, sample(3)), lesser(greater(own, sample(3)), sample(5))), 0, 0};
+  }
+  BALLAST_INLINE void step(Lane& lane, const A* in, A* /*out*/, int64_t /*position*/) const {
     const A deviation = in[0] - lane.pivot;
     lane.sum += deviation;
     lane.squares += deviation * deviation;

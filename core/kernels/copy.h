@@ -39,6 +39,11 @@ struct Fill {
   }
 };
 
+struct CountUp {
+  int64_t* out;
+  BALLAST_INLINE void operator()(int64_t i) const { out[i] = i; }
+};
+
 template <class Exec>
 struct CopyKernels final : CopyBackend {
   void copy(const Shape& shape, const Strided& target, const Strided& source) const override {
@@ -48,6 +53,8 @@ struct CopyKernels final : CopyBackend {
       });
     });
   }
+
+  void count_up(const Tensor& x) const override { Exec::for_each(x.numel(), CountUp{write<int64_t>(x)}); }
 
   void fill(const Tensor& x, double value) const override {
     with_any_type(x.dtype(), [&]<class T>(T) {

@@ -56,6 +56,7 @@ BALLAST_UNARY_FORMULA(Dividing, Input, a / x, -dy * (a / kept) / kept);
 BALLAST_UNARY_FORMULA(Exp, Output, std::exp(x), dy * kept);
 BALLAST_UNARY_FORMULA(Log, Input, std::log(x), dy / kept);
 BALLAST_UNARY_FORMULA(Sqrt, Output, std::sqrt(x), dy / (2 * kept));
+BALLAST_UNARY_FORMULA(Power, Input, std::pow(x, a), a == 0 ? A{0} : dy * a * std::pow(kept, a - 1));
 BALLAST_UNARY_FORMULA(Abs, Input, std::fabs(x), kept > 0 ? dy : kept < 0 ? -dy : 0 * kept);
 BALLAST_UNARY_FORMULA(Clamp, Input, x < a ? a : x > b ? b : x, kept < a || kept > b ? A{0} : dy);
 // These two keep their input: near saturation, an output in half precision has lost the gradient.
@@ -87,6 +88,9 @@ BALLAST_BINARY_FORMULA(Add, x + a * y);
 BALLAST_BINARY_FORMULA(Lerp, a == 1 ? y : x + a * (y - x));
 BALLAST_BINARY_FORMULA(Multiply, a * x * y);
 BALLAST_BINARY_FORMULA(Divide, x / y);
+// a is 1 for "above", 2 for "equal" and 3 for either.
+BALLAST_BINARY_FORMULA(Compare, A((a != 2 && x > y) || (a != 1 && x == y)));
+BALLAST_BINARY_FORMULA(Select, (y != 0) == (a != 0) ? x : A{0});
 // clang-format on
 
 #undef BALLAST_BINARY_FORMULA
@@ -110,10 +114,11 @@ struct List {
 
 }  // namespace formula
 
-using UnaryFormulas =
-    formula::List<formula::Affine, formula::DividedBy, formula::Dividing, formula::Exp, formula::Log,
-                  formula::Sqrt, formula::Abs, formula::Clamp, formula::Tanh, formula::Sigmoid, formula::Relu,
-                  formula::LeakyRelu, formula::Elu, formula::Silu, formula::Gelu>;
-using BinaryFormulas = formula::List<formula::Add, formula::Lerp, formula::Multiply, formula::Divide>;
+using UnaryFormulas = formula::List<formula::Affine, formula::DividedBy, formula::Dividing, formula::Exp,
+                                    formula::Log, formula::Sqrt, formula::Power, formula::Abs, formula::Clamp,
+                                    formula::Tanh, formula::Sigmoid, formula::Relu, formula::LeakyRelu,
+                                    formula::Elu, formula::Silu, formula::Gelu>;
+using BinaryFormulas = formula::List<formula::Add, formula::Lerp, formula::Multiply, formula::Divide,
+                                     formula::Compare, formula::Select>;
 
 }  // namespace ballast::detail

@@ -24,15 +24,11 @@ struct PlanRandom {
   Augmentation augmentation;
 
   BALLAST_INLINE void operator()(int64_t i) const {
-    // The top bits of the stream keep these draws apart from each other and from manual_seed()'s.
-    constexpr uint64_t kOrder = uint64_t{1} << 61;
-    constexpr uint64_t kJitter = uint64_t{2} << 61;
-    constexpr uint64_t kMirror = uint64_t{3} << 61;
     const int64_t seed = cursor[0];
     const int64_t epoch = cursor[1] / (images / batch);
     const int64_t place = cursor[1] % (images / batch) * batch + first + i;
-    const int64_t source = shuffle ? permuted(place, images, seed, kOrder + epoch) : place;
-    const RandomBits bits = philox(seed, kJitter + epoch, source);
+    const int64_t source = shuffle ? permuted(place, images, seed, kOrderStream + epoch) : place;
+    const RandomBits bits = philox(seed, kJitterStream + epoch, source);
     const auto shift = [&](int word) {
       return static_cast<int>((uint64_t{bits.word[word]} * (2 * augmentation.shift + 1)) >> 32) -
              int(augmentation.shift);
@@ -42,7 +38,7 @@ struct PlanRandom {
     };
     const bool alternate = augmentation.mirror == Mirror::Alternating;
     const int64_t flip =
-        philox(seed, kMirror + (alternate ? 0 : epoch), source).word[0] + (alternate ? epoch : 0);
+        philox(seed, kMirrorStream + (alternate ? 0 : epoch), source).word[0] + (alternate ? epoch : 0);
     plans[i] = {source,
                 shift(0),
                 shift(1),

@@ -173,6 +173,12 @@ BALLAST_INLINE int64_t atomic_add(int64_t* target, int64_t amount) {
 #endif
 }
 
+BALLAST_INLINE void note_out_of_range(Faults::OutOfRange* fault, int64_t value, int64_t limit) {
+  if (atomic_add(&fault->count, 1) != 0) return;
+  fault->first = value;
+  fault->limit = limit;
+}
+
 // For Exec::for_each(1, ...).
 struct Increment {
   int64_t* counter;
@@ -195,6 +201,13 @@ struct Plus {
   template <class V>
   BALLAST_INLINE V operator()(V a, V b) const {
     return a + b;
+  }
+};
+
+struct Greater {
+  template <class V>
+  BALLAST_INLINE V operator()(V a, V b) const {
+    return greater(a, b);
   }
 };
 

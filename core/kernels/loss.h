@@ -5,19 +5,6 @@
 
 namespace ballast::detail {
 
-BALLAST_INLINE void note_bad_label(Faults* faults, int64_t label, int64_t classes) {
-  if (atomic_add(&faults->bad_labels, 1) != 0) return;
-  faults->bad_label = label;
-  faults->label_limit = classes;
-}
-
-struct Greater {
-  template <class V>
-  BALLAST_INLINE V operator()(V a, V b) const {
-    return greater(a, b);
-  }
-};
-
 // With t[c] the share of class c in a sample's target times its weight, the loss is -sum(t[c] * log p[c]) and
 // its gradient is p[c] * sum(t) - t[c].
 template <class T>
@@ -81,7 +68,7 @@ struct CrossEntropyForward : Targets<T> {
     loss = team.reduce(loss, Plus{});
     if (team.rank != 0) return;
     const bool counts = this->counts(label);
-    if (!counts && label != this->ignored) note_bad_label(faults, label, this->classes);
+    if (!counts && label != this->ignored) note_out_of_range(&faults->labels, label, this->classes);
     partition[sample] = largest;
     partition[this->samples + sample] = log_total;
     terms[sample] = counts ? loss : 0;
@@ -136,7 +123,7 @@ struct CountPairs {
   BALLAST_INLINE void operator()(int64_t sample) const {
     const int64_t label = labels[sample];
     if (label == ignored) return;
-    if (label < 0 || label >= classes) return note_bad_label(faults, label, classes);
+    if (label < 0 || label >= classes) return note_out_of_range(&faults->labels, label, classes);
     atomic_add(counts + label * classes + predictions[sample], 1);
   }
 };

@@ -2,22 +2,42 @@
 
 #include <ballast/core/backend/optimizer.h>
 #include <ballast/core/kernels/channel_op.h>
+#include <ballast/core/kernels/tensor_list.h>
 
 namespace ballast::detail {
 
-struct Rate {
-  const double* base;
+// GroupScalars as kernels see them.
+struct Scalars {
+  const double* settings;
   const double* factors;
   int64_t steps;
   const int64_t* step;
+  const int32_t* skip;
 
-  explicit Rate(const Scheduled& rate)
-      : base(read<double>(rate.base)),
-        factors(read<double>(rate.factors)),
-        steps(rate.factors.numel()),
-        step(read<int64_t>(rate.step)) {}
+  explicit Scalars(const GroupScalars& group)
+      : settings(read<double>(group.settings)),
+        factors(read<double>(group.factors)),
+        steps(group.factors.numel()),
+        step(read<int64_t>(group.step)),
+        skip(read<int32_t>(group.skip)) {}
 
-  BALLAST_INLINE double now() const { return *base * factors[lesser(*step, steps - 1)]; }
+  BALLAST_INLINE double rate() const {
+    return settings[kLr] * factors[lesser(greater<int64_t>(*step, 0), steps - 1)];
+  }
+  BALLAST_INLINE bool skipped() const { return skip != nullptr && *skip != 0; }
+};
+
+struct CountStep {
+  static constexpr unsigned kWritten = 1;
+  const int32_t* skip;
+
+  struct Element {
+    bool idle;
+    BALLAST_INLINE void operator()(int64_t (&counter)[1]) const { ++counter[0]; }
+  };
+  BALLAST_INLINE Element prepare(const TensorList<int64_t, 1>::Row& /*row*/) const {
+    return {skip != nullptr && *skip != 0};
+  }
 };
 
 // Updates the velocity, and returns the direction of descent.
@@ -27,50 +47,51 @@ BALLAST_INLINE A with_momentum(A gradient, A& velocity, A momentum, bool nestero
   return nesterov ? gradient + momentum * velocity : velocity;
 }
 
-// Many tensors in one launch. Their addresses travel as kernel arguments, which hold 4 KiB.
+// On (weight, gradient, velocity).
 template <class A>
 struct SgdUpdate {
-  static constexpr int kMostTensors = 96;
-  static constexpr int kPack = kPackSize<A>;
-  struct Entry {
-    A* weight;
-    const A* gradient;
-    A* velocity;
-    int64_t count;
-    int64_t first_pack;
+  static constexpr unsigned kWritten = 0b101;
+  Scalars group;
+
+  struct Element {
+    bool idle, nesterov;
+    A rate, weight_decay, momentum;
+    BALLAST_INLINE void operator()(A (&x)[3]) const {
+      x[0] -= rate * with_momentum(x[1] + weight_decay * x[0], x[2], momentum, nesterov);
+    }
   };
 
-  Rate rate;
-  A momentum, weight_decay;
-  bool nesterov;
-  int size = 0;
-  Entry entries[kMostTensors] = {};
-
-  BALLAST_INLINE void operator()(int64_t pack) const {
-    int low = 0;
-    for (int high = size; high - low > 1;) {
-      const int middle = (low + high) / 2;
-      (entries[middle].first_pack <= pack ? low : high) = middle;
-    }
-    const Entry& entry = entries[low];
-    const int64_t first = (pack - entry.first_pack) * kPack;
-    if (first + kPack <= entry.count && aligned(entry.weight, entry.gradient))
-      return update<kPack>(entry, first);
-    for (int64_t i = first; i < lesser(first + kPack, entry.count); ++i) update<1>(entry, i);
+  BALLAST_INLINE Element prepare(const typename TensorList<A, 3>::Row& /*row*/) const {
+    const double* s = group.settings;
+    return {group.skipped(), s[kNesterov] != 0, A(group.rate()), A(s[kWeightDecay]), A(s[kMomentum])};
   }
+};
 
-  template <int N>
-  BALLAST_INLINE void update(const Entry& entry, int64_t first) const {
-    auto w = load<N>(entry.weight + first);
-    const auto g = load<N>(entry.gradient + first);
-    auto v = entry.velocity != nullptr ? load<N>(entry.velocity + first) : Pack<A, N>{};
-    const A lr = A(rate.now());
-    BALLAST_UNROLL
-    for (int k = 0; k < N; ++k) {
-      w.at[k] -= lr * with_momentum(g.at[k] + weight_decay * w.at[k], v.at[k], momentum, nesterov);
+// On (weight, gradient, average, average of squares). The row's last entry is its count of updates.
+template <class A>
+struct AdamWUpdate {
+  static constexpr unsigned kWritten = 0b1101;
+  Scalars group;
+
+  struct Element {
+    bool idle;
+    A decay, gain1, gain2, step_size, correction, eps;
+    BALLAST_INLINE void operator()(A (&x)[4]) const {
+      x[2] += gain1 * (x[1] - x[2]);
+      x[3] += gain2 * (x[1] * x[1] - x[3]);
+      x[0] = x[0] * decay - step_size * x[2] / (std::sqrt(x[3]) * correction + eps);
     }
-    store(entry.weight + first, w);
-    if (entry.velocity != nullptr) store(entry.velocity + first, v);
+  };
+
+  BALLAST_INLINE Element prepare(const typename TensorList<A, 5>::Row& row) const {
+    const double* s = group.settings;
+    const A updates = A(*reinterpret_cast<const int64_t*>(row.at[4]) + 1);
+    const A gain1 = A(1 - s[kMomentum]);
+    const A gain2 = A(1 - s[kBeta2]);
+    const auto warmed = [=](A gain) { return -std::expm1(updates * std::log1p(-gain)); };  // 1 - beta^updates
+    return {group.skipped(), A(1 - group.rate() * s[kWeightDecay]), gain1,
+            gain2,           A(group.rate()) / warmed(gain1),       1 / std::sqrt(warmed(gain2)),
+            A(s[kEps])};
   }
 };
 
@@ -78,19 +99,25 @@ struct SgdUpdate {
 template <class A>
 struct MuonNorms : ChannelOp<A, 3, 1, 2> {
   struct Lane {
-    A direction, weight;
+    A direction, weight, momentum;
+    bool nesterov, skipped;
   };
-  A momentum;
-  bool nesterov;
+
+  Scalars group;
   double* squares;
 
-  BALLAST_INLINE Lane open(int64_t /*channel*/, int64_t /*offset*/) const { return {}; }
+  BALLAST_INLINE Lane open(int64_t /*channel*/, int64_t /*offset*/) const {
+    return {0, 0, A(group.settings[kMomentum]), group.settings[kNesterov] != 0, group.skipped()};
+  }
+
   BALLAST_INLINE void step(Lane& lane, const A* in, A* out, int64_t /*position*/) const {
-    out[0] = in[1];
-    const A direction = with_momentum(in[0], out[0], momentum, nesterov);
+    A velocity = in[1];
+    const A direction = with_momentum(in[0], velocity, lane.momentum, lane.nesterov);
+    out[0] = lane.skipped ? in[1] : velocity;
     lane.direction += direction * direction;
     lane.weight += in[2] * in[2];
   }
+
   BALLAST_INLINE void close(const Lane& lane, int64_t /*channel*/, int64_t /*n*/, double* sums) const {
     sums[0] = lane.direction;
     sums[1] = lane.weight;
@@ -107,11 +134,11 @@ struct MuonDirection {
   const A* gradient;
   const A* velocity;
   const double* squares;
-  A momentum;
-  bool nesterov;
+  const double* settings;
 
   BALLAST_INLINE void operator()(int64_t i) const {
-    const A value = nesterov ? gradient[i] + momentum * velocity[i] : velocity[i];
+    const A value =
+        settings[kNesterov] != 0 ? gradient[i] + A(settings[kMomentum]) * velocity[i] : velocity[i];
     direction[i] = convert<T>(value / greater(std::sqrt(A(squares[0])), A(1e-12)));
   }
 };
@@ -121,40 +148,36 @@ struct MuonUpdate {
   A* weight;
   const T* direction;
   const double* squares;
-  Rate rate;
+  Scalars group;
   const double* rescale;
   int64_t rescale_steps;
-  A rows, weight_decay;
+  A rows;
 
   BALLAST_INLINE void operator()(int64_t i) const {
-    const bool due = rescale[lesser(*rate.step, rescale_steps - 1)] != 0 && squares[1] > 0;
+    if (group.skipped()) return;
+    const bool due =
+        rescale[lesser(greater<int64_t>(*group.step, 0), rescale_steps - 1)] != 0 && squares[1] > 0;
     const A scale = due ? std::sqrt(rows / A(squares[1])) : 1;
-    const A lr = A(rate.now());
-    weight[i] = (weight[i] * scale - lr * convert<A>(direction[i])) * (1 - lr * weight_decay);
+    const A lr = A(group.rate());
+    weight[i] =
+        (weight[i] * scale - lr * convert<A>(direction[i])) * (1 - lr * A(group.settings[kWeightDecay]));
   }
 };
 
 template <class Exec>
 struct OptimizerKernels final : OptimizerBackend {
-  void increment(const Tensor& counter) const override {
-    Exec::for_each(1, Increment{write<int64_t>(counter)});
+  void count_step(const Tensors& counters, const Tensor& skip) const override {
+    map_list<Exec, int64_t, 1>({counters}, CountStep{read<int32_t>(skip)});
   }
 
-  void sgd(const SgdStep& step) const override {
-    with_wide_type(step.weights.at(0).dtype(), [&]<class A>(A) {
-      using Update = SgdUpdate<A>;
-      for (size_t next = 0; next < step.weights.size();) {
-        Update update{Rate(step.rate), A(step.momentum), A(step.weight_decay), step.nesterov};
-        int64_t packs = 0;
-        for (; next < step.weights.size() && update.size < Update::kMostTensors; ++next) {
-          const int64_t count = step.weights[next].numel();
-          update.entries[update.size++] = {write<A>(step.weights[next]), read<A>(step.gradients[next]),
-                                           write<A>(step.velocities[next]), count, packs};
-          packs += ceil_div(count, Update::kPack);
-        }
-        Exec::for_each(packs, update);
-      }
-    });
+  void sgd(const std::array<Tensors, 3>& columns, const GroupScalars& group) const override {
+    with_wide_type(columns[0].at(0).dtype(),
+                   [&]<class A>(A) { map_list<Exec, A, 3>(columns, SgdUpdate<A>{Scalars(group)}); });
+  }
+
+  void adamw(const std::array<Tensors, 5>& columns, const GroupScalars& group) const override {
+    with_wide_type(columns[0].at(0).dtype(),
+                   [&]<class A>(A) { map_list<Exec, A, 5, 4>(columns, AdamWUpdate<A>{Scalars(group)}); });
   }
 
   void muon_direction(const MuonStep& step) const override {
@@ -163,23 +186,22 @@ struct OptimizerKernels final : OptimizerBackend {
       const A* gradient = read<A>(step.gradient);
       A* velocity = write<A>(step.velocity);
       double* squares = write<double>(step.squares);
-      Exec::channel_pass({.inner = step.weight.numel()},
-                         MuonNorms<A>{{{gradient, velocity, read<A>(step.weight)}, {velocity}},
-                                      A(step.momentum),
-                                      step.nesterov,
-                                      squares});
+      Exec::channel_pass(
+          {.inner = step.weight.numel()},
+          MuonNorms<A>{
+              {{gradient, velocity, read<A>(step.weight)}, {velocity}}, Scalars(step.group), squares});
       Exec::for_each(step.weight.numel(), MuonDirection<A, T>{write<T>(step.direction), gradient, velocity,
-                                                              squares, A(step.momentum), step.nesterov});
+                                                              squares, read<double>(step.group.settings)});
     });
   }
 
   void muon_update(const MuonStep& step) const override {
     with_float_type(step.direction.dtype(), [&]<class T>(T) {
       using A = Wide<T>;
-      Exec::for_each(step.weight.numel(),
-                     MuonUpdate<A, T>{write<A>(step.weight), read<T>(step.direction),
-                                      read<double>(step.squares), Rate(step.rate), read<double>(step.rescale),
-                                      step.rescale.numel(), A(step.weight.size(0)), A(step.weight_decay)});
+      Exec::for_each(step.weight.numel(), MuonUpdate<A, T>{write<A>(step.weight), read<T>(step.direction),
+                                                           read<double>(step.squares), Scalars(step.group),
+                                                           read<double>(step.rescale), step.rescale.numel(),
+                                                           A(step.weight.size(0))});
     });
   }
 };

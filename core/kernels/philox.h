@@ -4,6 +4,12 @@
 
 namespace ballast::detail {
 
+// The top bits of the stream keep the loaders' draws apart from each other and from manual_seed()'s.
+constexpr uint64_t kOrderStream = uint64_t{1} << 61;
+constexpr uint64_t kJitterStream = uint64_t{2} << 61;
+constexpr uint64_t kMirrorStream = uint64_t{3} << 61;
+constexpr uint64_t kSampleStream = uint64_t{4} << 61;
+
 struct RandomBits {
   uint32_t word[4];
 

@@ -1,46 +1,24 @@
 #pragma once
 
 #include <ballast/core/backend/pool.h>
-#include <ballast/core/kernels/kernel.h>
+#include <ballast/core/kernels/pixel_grid.h>
 
 namespace ballast::detail {
 
-// Memory as [images, height, width, depth]. Channels-first planes are images of depth 1, so one kernel serves
-// both layouts. A call handles one pack along the depth of one pixel. Sizes within an image fit an int.
-struct PoolGrid {
+struct PoolGrid : PixelGrid {
   struct Axis {
     int in, out, size, stride, padding;
     Divisor by_stride;
   };
-  struct Place {
-    int64_t image;
-    int row, column;
-    int64_t channel;
-  };
-
   Axis rows, columns;
-  int64_t depth;
-  Divisor packs, width, height;  // of the tensor that is written
 
   PoolGrid(const Tensor& x, const Tensor& y, const PoolWindow& window, const Tensor& written, int pack)
-      : rows(axis(x.size(2), y.size(2), window.size.height, window.stride.height, window.padding.height)),
-        columns(axis(x.size(3), y.size(3), window.size.width, window.stride.width, window.padding.width)),
-        depth(depth_of(x)),
-        packs(depth / pack),
-        width(written.size(3)),
-        height(written.size(2)) {}
-
-  static int64_t depth_of(const Tensor& x) { return x.layout() == Layout::ChannelsLast ? x.size(1) : 1; }
+      : PixelGrid(written, pack),
+        rows(axis(x.size(2), y.size(2), window.size.height, window.stride.height, window.padding.height)),
+        columns(axis(x.size(3), y.size(3), window.size.width, window.stride.width, window.padding.width)) {}
 
   static Axis axis(int64_t in, int64_t out, int64_t size, int64_t stride, int64_t padding) {
     return {int(in), int(out), int(size), int(stride), int(padding), Divisor(stride)};
-  }
-
-  BALLAST_INLINE Place locate(int64_t index, int pack) const {
-    const auto [pixel, channel] = packs.divide(index);
-    const auto [line, column] = width.divide(pixel);
-    const auto [image, row] = height.divide(line);
-    return {image, int(row), int(column), channel * pack};
   }
 };
 

@@ -46,6 +46,23 @@ struct RandomFill {
   }
 };
 
+template <class T>
+struct Drop {
+  T* y;
+  const T* x;
+  const int64_t* key;
+  Divisor channels, pixels;  // both 1, unless the layout is channels-last
+  int64_t threshold;
+  Wide<T> gain;
+
+  BALLAST_INLINE void operator()(int64_t i) const {
+    const auto [pixel, channel] = channels.divide(i);
+    const auto [image, within] = pixels.divide(pixel);
+    const int64_t logical = (image * channels.value() + channel) * pixels.value() + within;
+    y[i] = convert<T>(widen(x[i]) * (philox(key[0], key[1], logical).word[0] >= threshold ? gain : 0));
+  }
+};
+
 template <class Exec>
 struct RandomKernels final : RandomBackend {
   void restart(const Tensor& state, uint64_t seed) const override {
@@ -54,6 +71,15 @@ struct RandomKernels final : RandomBackend {
 
   void advance(const Tensor& state, const Tensor& key) const override {
     Exec::for_each(1, AdvanceRandom{write<int64_t>(state), write<int64_t>(key)});
+  }
+
+  void drop(const Tensor& y, const Tensor& x, const Tensor& key, double p) const override {
+    const bool last = x.layout() == Layout::ChannelsLast;
+    with_float_type(x.dtype(), [&]<class T>(T) {
+      Exec::for_each(x.numel(), Drop<T>{write<T>(y), read<T>(x), read<int64_t>(key),
+                                        Divisor(last ? x.size(1) : 1), Divisor(last ? x.shape().numel(2) : 1),
+                                        static_cast<int64_t>(p * 0x1p32), Wide<T>(1 / (1 - p))});
+    });
   }
 
   void fill(const Tensor& x, const Tensor& key, Distribution distribution, double a,

@@ -22,7 +22,7 @@ ImageSet like_cifar(ImageSet set) {
 
 }  // namespace
 
-Dataset load_dataset(const std::string& kind, std::string folder) {
+Splits load_dataset(const std::string& kind, std::string folder) {
   if (kind == "fashion-mnist") {
     if (folder.empty()) folder = "/usr/share/datasets/fashion-mnist";
     return {"Fashion-MNIST", like_cifar(load_fashion_mnist(folder, Split::Train)),

@@ -3,11 +3,11 @@
 #include <ballast/ballast.h>
 
 // Colour images of 32 x 32 pixels in ten classes.
-struct Dataset {
+struct Splits {
   std::string name;
   ballast::ImageSet train;
   ballast::ImageSet test;
 };
 
 // `kind` is "cifar10" or "fashion-mnist". An empty `folder` means that data set's usual place.
-Dataset load_dataset(const std::string& kind, std::string folder);
+Splits load_dataset(const std::string& kind, std::string folder);

@@ -1,11 +1,11 @@
 // Trains a small convolutional network on CIFAR-10. Read network.h and recipe.cpp for the training itself.
 #include <ballast/ballast.h>
 
-#include <CLI/CLI.hpp>
-
 #include <cstdio>
 
+#include "command_line.h"
 #include "dataset.h"
+#include "interrupt.h"
 #include "recipe.h"
 
 using namespace ballast;
@@ -18,6 +18,8 @@ struct Flags {
   std::string device = "auto";
   std::string preset;
   std::string json;
+  std::string save;
+  std::string resume;
   int64_t steps = 284;
   int64_t batch = 0;
   int64_t seed = 0;
@@ -27,80 +29,101 @@ struct Flags {
 };
 
 void describe(CLI::App& app, Flags& flags) {
-  const auto from = [](int64_t least) { return CLI::Range(least, int64_t{INT32_MAX}).description(""); };
-  const auto not_empty = [](const std::string& value) {
-    return value.empty() ? "expected a path, got an empty one" : "";
-  };
-  app.add_option("--data", flags.data, "Folder with the data set's files (default: its usual place)")
-      ->check(not_empty)
-      ->type_name("PATH");
+  add_path(app, "--data", flags.data, "Folder with the data set's files (default: its usual place)");
   app.add_option("--dataset", flags.dataset, "What that folder holds")
-      ->check(CLI::IsMember({"cifar10", "fashion-mnist"}))
-      ->capture_default_str();
-  app.add_option("--device", flags.device, "Where to train")
-      ->check(CLI::IsMember({"auto", "cpu", "cuda"}))
-      ->capture_default_str();
+      ->check(CLI::IsMember({"cifar10", "fashion-mnist"}));
+  add_device(app, flags.device);
+  add_path(app, "--resume", flags.resume, "Go on from a checkpoint, with its preset, steps, batch and seed");
   app.add_option("--preset", flags.preset,
                  "Network and batch size (default: fast on a GPU, small on the CPU)")
       ->check(CLI::IsMember({"fast", "small"}));
-  app.add_option("--steps", flags.steps, "Training steps")->check(from(1))->capture_default_str();
+  app.add_option("--steps", flags.steps, "Training steps")->check(between(1, INT32_MAX));
   app.add_option("--batch", flags.batch, "Images per step (default: 1536 for fast, 512 for small)")
-      ->check(from(1));
-  app.add_option("--seed", flags.seed, "Seed of the first run")->check(from(0))->capture_default_str();
+      ->check(between(1, INT32_MAX))
+      ->default_str("");
+  app.add_option("--seed", flags.seed, "Seed of the first run")->check(between(0, INT32_MAX));
   app.add_option("--runs", flags.runs, "Number of runs, with consecutive seeds")
-      ->check(from(1))
-      ->capture_default_str();
+      ->check(between(1, INT32_MAX));
   app.add_flag("--sync-bn", flags.sync_bn,
                "Under mpirun, normalize over the whole batch, not each rank's share");
-  app.add_option("--json", flags.json, "Write the results to this file")->check(not_empty)->type_name("FILE");
+  add_path(app, "--json", flags.json, "Write the results to this file");
+  add_path(app, "--save", flags.save, "Write a checkpoint after each run, and on Ctrl-C");
   app.add_flag("--check-flags", flags.check_only)->group("");  // for tools/train-cifar.sh
 }
 
-void run(Flags flags) {
+Settings preset(const std::string& name) {
+  return name == "fast" ? Settings{{64, 256, 256}, 1536} : Settings{{32, 64, 64}, 512};
+}
+
+// Flags that were not given come from the checkpoint. Loading it refuses those that differ.
+void adopt_checkpoint(const CLI::App& app, Flags& flags) {
+  const TensorFile file = load_tensors(flags.resume);
+  const auto saved = [&](const std::string& setting) {
+    const auto found = file.tensors.find("settings.fixed." + setting);
+    if (found == file.tensors.end()) throw Error(flags.resume + " is not a checkpoint of ballast-cifar");
+    return found->second.to(DType::Int64).reshape({1}).to_vector<int64_t>()[0];
+  };
+  if (flags.preset.empty()) flags.preset = saved("width") == preset("fast").widths[0] ? "fast" : "small";
+  if (app.count("--steps") == 0) flags.steps = saved("steps");
+  if (app.count("--batch") == 0) flags.batch = saved("batch");
+  flags.sync_bn |= saved("sync_bn") != 0;
+}
+
+void run(const CLI::App& app, Flags flags) {
   // Under mpirun, only rank 0 prints and writes.
-  if (world()->rank() > 0) {
-    if (std::freopen("/dev/null", "w", stdout) == nullptr) throw Error("cannot open /dev/null");
-    flags.json.clear();
-  }
+  const bool leader = world()->rank() == 0;
+  if (!leader && std::freopen("/dev/null", "w", stdout) == nullptr) throw Error("cannot open /dev/null");
   const Device device = parse_device(flags.device);
+  if (!flags.resume.empty()) adopt_checkpoint(app, flags);
   if (flags.check_only) return;
   if (flags.preset.empty()) flags.preset = device == Device::CUDA ? "fast" : "small";
-  Settings settings = flags.preset == "fast" ? Settings{{64, 256, 256}, 1536} : Settings{{32, 64, 64}, 512};
+  Settings settings = preset(flags.preset);
   settings.steps = flags.steps;
   settings.synchronize_bn = flags.sync_bn;
   if (flags.batch > 0) settings.batch = flags.batch;
 
   // Both halves are small enough to stay on the device, as bytes.
-  const Dataset dataset = load_dataset(flags.dataset, flags.data);
+  const Splits dataset = load_dataset(flags.dataset, flags.data);
   const ImageSet test = dataset.test.to(device);
-  Recipe recipe(settings, dataset.train.to(device));
+  Recipe recipe(settings, dataset.train.to(device), flags.resume);
+  if (!flags.resume.empty()) {
+    if (app.count("--seed") > 0 && flags.seed != recipe.seed())
+      throw Error(flags.resume + " holds a run with seed " + std::to_string(recipe.seed()) +
+                  ", but --seed is " + std::to_string(flags.seed));
+    flags.seed = recipe.seed();
+  }
+  if (leader) {
+    for (const std::string& path : {flags.json, flags.save}) {
+      if (!path.empty()) check_writable(path);
+    }
+  }
 
   Report report({dataset.name, test.classes, device_name(device), flags.preset, settings.batch,
                  settings.steps, world()->size()});
-  if (!flags.json.empty())
-    report.write_json(flags.json);  // a bad path should fail before the training, not after
+  catch_interrupts();
   for (int64_t seed = flags.seed; seed < flags.seed + flags.runs; ++seed) {
-    const double seconds = recipe.train(seed, report);
-    report.run(seed, seconds, recipe.evaluate(test));
-    if (!flags.json.empty()) report.write_json(flags.json);
+    if (!recipe.train(seed, report)) {
+      const std::string path = flags.save.empty() ? "ballast-cifar.safetensors" : flags.save;
+      recipe.save(path);
+      std::printf("\nstopped after step %ld; go on with --resume %s\n", recipe.step(), path.c_str());
+      std::fflush(stdout);
+      world()->all_reduce(zeros({}));  // a rank that left now would take rank 0 with it, in mid-write
+      throw CLI::RuntimeError(130);
+    }
+    if (!flags.save.empty()) recipe.save(flags.save);
+    report.run(seed, recipe.seconds(), recipe.evaluate(test));
+    if (leader && !flags.json.empty()) report.write_json(flags.json);
   }
   report.summary();
 }
 
 }  // namespace
 
-int main(int argc, char** argv) try {
-  CLI::App app("Trains a convolutional network on CIFAR-10.", "ballast-cifar");
+int main(int argc, char** argv) {
   Flags flags;
-  describe(app, flags);
-  try {
-    app.parse(argc, argv);
-  } catch (const CLI::Success& request) {
-    return app.exit(request);
-  }
-  run(flags);
-  return 0;
-} catch (const std::exception& error) {
-  std::fprintf(stderr, "ballast-cifar: %s\n", error.what());
-  return 1;
+  return run_program("ballast-cifar", "Trains a convolutional network on CIFAR-10.", argc, argv,
+                     [&](CLI::App& app) {
+                       describe(app, flags);
+                       app.callback([&] { run(app, flags); });
+                     });
 }

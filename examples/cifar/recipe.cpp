@@ -2,6 +2,9 @@
 
 #include <algorithm>
 #include <chrono>
+#include <utility>
+
+#include "interrupt.h"
 
 using namespace ballast;
 
@@ -69,7 +72,16 @@ Muon make_muon(Network& net, const Settings& settings, DType dtype) {
 
 }  // namespace
 
-Recipe::Recipe(const Settings& settings, ImageSet images)
+// Checkpoint::load() compares "fixed." tensors with the file's, instead of restoring them.
+NamedTensors Settings::state() const {
+  const auto number = [](int64_t value) { return full({}, static_cast<double>(value), {DType::Int64}); };
+  return {{"fixed.width", number(widths[0])},
+          {"fixed.batch", number(batch)},
+          {"fixed.steps", number(steps)},
+          {"fixed.sync_bn", number(synchronize_bn ? 1 : 0)}};
+}
+
+Recipe::Recipe(const Settings& settings, ImageSet images, const std::string& resume)
     : settings_(settings),
       images_(std::move(images)),
       format_(pixel_format(images_.images.device())),
@@ -85,7 +97,18 @@ Recipe::Recipe(const Settings& settings, ImageSet images)
       muon_(make_muon(net_, settings, format_.dtype)),
       average_(net_.state()),
       loss_sum_(zeros({}, {.device = images_.images.device()})),
-      seen_(10, images_.images.device()) {
+      seen_(10, images_.images.device()),
+      resuming_(!resume.empty()) {
+  checkpoint_.add("model", net_)
+      .add("sgd", sgd_)
+      .add("muon", muon_)
+      .add("average", average_)
+      .add("loader", loader_);
+  checkpoint_.add("loss_sum", loss_sum_).add("seen", seen_.counts()).add("settings", settings_);
+  checkpoint_.add("seed", seed_).add("step", step_).add("microseconds", microseconds_);
+  if (resuming_) checkpoint_.load(resume);
+  if (!parallel_.leader()) clear_metrics();  // the saved ones are totals
+
   // A Graph records a step's kernels once, without running them. Replaying it is then a single launch.
   for (int64_t step = 0; step < settings.steps; ++step) {
     graphs_.try_emplace(phase(step), images_.images.device(), [this, now = phase(step)] { train_step(now); });
@@ -122,14 +145,12 @@ void Recipe::average_weights(int64_t steps_left) {
   average_.apply();
 }
 
-double Recipe::train(uint64_t seed, Report& report) {
-  const Device device = images_.images.device();
-  synchronize(device);
-  const auto start = std::chrono::steady_clock::now();
-
+void Recipe::restart(int64_t seed) {
+  seed_ = seed;
+  step_ = 0;
+  microseconds_ = 0;
   manual_seed(seed);
   net_.reset_parameters();
-  net_.train();
   const Batch sample =
       image_batch(images_, 0, std::min<int64_t>(5000, images_.size()), {format_.mean, format_.stddev});
   net_.stem.weight.copy_(whitening_filters(sample.images, 2, 5e-4));
@@ -137,23 +158,50 @@ double Recipe::train(uint64_t seed, Report& report) {
   loader_.restart(seed);
   sgd_.reset();
   muon_.reset();
+}
 
+void Recipe::gather_metrics() {
+  parallel_.group().all_reduce(loss_sum_);
+  parallel_.group().all_reduce(seen_.counts());
+}
+
+void Recipe::clear_metrics() {
+  loss_sum_.fill_(0);
+  seen_.reset();
+}
+
+bool Recipe::train(int64_t seed, Report& report) {
+  const Device device = images_.images.device();
+  synchronize(device);
+  const auto start = std::chrono::steady_clock::now();
+
+  if (!std::exchange(resuming_, false)) restart(seed);
+  net_.train();
   const int64_t per_epoch = loader_.batches_per_epoch();
-  for (int64_t step = 0; step < settings_.steps; ++step) {
-    graphs_.at(phase(step)).replay();
-    average_weights(settings_.steps - step - 1);
-    report.progress(step + 1, settings_.steps);
-    if ((step + 1) % per_epoch != 0 && step + 1 != settings_.steps) continue;
+  while (step_ < settings_.steps && !interrupted()) {
+    graphs_.at(phase(step_)).replay();
+    ++step_;
+    average_weights(settings_.steps - step_);
+    report.progress(step_, settings_.steps);
+    if (step_ % per_epoch != 0 && step_ != settings_.steps) continue;
     // Reading a value waits for the device, so it is done once per epoch.
-    parallel_.group().all_reduce(loss_sum_);
-    parallel_.group().all_reduce(seen_.counts());
-    const auto samples = static_cast<double>((step % per_epoch + 1) * settings_.batch);
-    report.epoch(step / per_epoch + 1, step + 1, loss_sum_.item() / samples, seen_.accuracy());
-    loss_sum_.fill_(0);
-    seen_.reset();
+    gather_metrics();
+    const auto samples = static_cast<double>(((step_ - 1) % per_epoch + 1) * settings_.batch);
+    report.epoch((step_ - 1) / per_epoch + 1, step_, loss_sum_.item() / samples, seen_.accuracy());
+    clear_metrics();
   }
   synchronize(device);
-  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  microseconds_ += (std::chrono::steady_clock::now() - start) / std::chrono::microseconds(1);
+  return step_ == settings_.steps;
+}
+
+void Recipe::save(const std::string& path) {
+  gather_metrics();
+  if (parallel_.leader()) {
+    checkpoint_.save(path);
+  } else {
+    clear_metrics();
+  }
 }
 
 // Outside a Tape nothing is recorded, so evaluation needs no special scope.

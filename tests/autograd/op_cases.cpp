@@ -193,6 +193,54 @@ std::vector<OpCase> make_cases() {
          return cross_entropy(t[0], t[1], {Reduction::Mean, 0.2, weight, 0}) +
                 cross_entropy(t[0], t[1], {Reduction::None, 0, weight});
        }},
+      {"pow", one_positive, [](In t) { return pow(t[0], 2.5); }},
+      {"where", broadcasting, [](In t) { return where(t[0] > 0.25, t[0], t[1]); }, 2},
+      {"where, with a number", pair, [](In t) { return where(t[0] <= t[1], 3, t[0]); }, 2},
+      {"max", images,
+       [](In t) {
+         return max(t[0], {1, -1});
+       }},
+      {"min", one, [](In t) { return min(t[0]); }},
+      {"transpose", one, [](In t) { return transpose(t[0], 0, -1); }},
+      {"permute", images,
+       [](In t) {
+         return permute(t[0], {2, 0, 3, 1});
+       }},
+      {"slice", images, [](In t) { return slice(t[0], 2, 1, -1, 2); }},
+      {"concat", pair,
+       [](In t) {
+         return concat({t[0], slice(t[1], 1, 0, 1), t[1]}, 1);
+       },
+       2},
+      {"gather",
+       [](Draw& d) {
+         const Shape shape = d.any_shape();
+         Shape picks = shape;
+         picks[0] -= 1;
+         picks[1] = d.size();
+         return Tensors{normal(shape), randint(0, shape[1], picks)};
+       },
+       [](In t) { return gather(t[0], 1, t[1]); }},
+      {"softmax", one, [](In t) { return softmax(t[0], 1); }},
+      {"log_softmax", one, [](In t) { return log_softmax(t[0], 0); }},
+      {"dropout", one, [](In t) { return dropout(t[0], 0.3); }},
+      {"interpolate", images,
+       [](In t) {
+         return interpolate(t[0], {3, 11});
+       }},
+      {"interpolate, aligned", images,
+       [](In t) {
+         return interpolate(t[0], {9, 1}, {true});
+       }},
+      {"mse_loss", pair, [](In t) { return mse_loss(t[0], t[1]); }, 2},
+      {"angular_margin_loss",
+       [](Draw& d) {
+         const Shape shape{d.size(), d.size()};
+         return Tensors{rand(shape, {DType::Float64}) * 1.9 - 0.95, randint(0, shape[1], {shape[0]})};
+       },
+       [](In t) { return angular_margin_loss(t[0], t[1], {.scale = 4, .margin = 0.9}); }},
+      {"recompute", pair,
+       [](In t) { return recompute([](const Tensor& x) { return dropout(exp(x)); }, t[0]); }, 2},
       {"batch_norm without tensors", one, [](In t) { return batch_norm(t[0], {}, true); }},
       {"batch_norm in parts", bn_inputs,
        [](In t) {

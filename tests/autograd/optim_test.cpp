@@ -124,3 +124,49 @@ DEVICE_TEST("a weight average moves towards the weights, and can replace them") 
   CHECK(near(w, {5, 12.5}));
   CHECK(count.item() == 3);
 }
+
+DEVICE_TEST("AdamW follows its formula") {
+  const Maker make{device};
+  const Tensor w = make.parameter({2});
+  AdamW adam({w}, {.lr = 0.1, .betas = {0.8, 0.9}, .eps = 0.01, .weight_decay = 0.5});
+  double expected = 2;
+  double first = 0;
+  double second = 0;
+  int step = 0;
+  for (const double gradient : {1.0, -3.0, 0.5}) {
+    w.set_grad(make.vector({gradient}));
+    adam.step();
+    ++step;
+    first = 0.8 * first + 0.2 * gradient;
+    second = 0.9 * second + 0.1 * gradient * gradient;
+    expected = 0.95 * expected - 0.1 * first / (1 - std::pow(0.8, step)) /
+                                     (std::sqrt(second / (1 - std::pow(0.9, step))) + 0.01);
+    CHECK(near(w, {expected}, 1e-14));
+  }
+}
+
+DEVICE_TEST("clipping scales all gradients together, and only down") {
+  const Maker make{device};
+  const Tensors parameters{make.parameter({0}), make.parameter({0}), make.parameter({0})};
+  parameters[0].set_grad(make.vector({3}));
+  parameters[1].set_grad(make.vector({-4}));
+  CHECK(near(clip_grad_norm_(parameters, 10), {5}));
+  CHECK(near(clip_grad_norm_(parameters, 1), {5}));
+  CHECK(near(concat({parameters[0].grad(), parameters[1].grad()}), {0.6, -0.8}));
+  CHECK_ERROR(clip_grad_norm_(parameters, -1), "clip_grad_norm_", "-1");
+}
+
+DEVICE_TEST("the loss scale falls after an overflow, and grows after good steps") {
+  const Maker make{device, DType::Float32};
+  const Tensor w = make.parameter({0});
+  SGD sgd({w}, {.lr = 1});
+  LossScaler scaler(device, {.init_scale = 8, .growth_interval = 2});
+  Values scales;
+  for (const double gradient : {8.0, double{NAN}, 4.0, 4.0}) {
+    w.set_grad(make.vector({gradient}));
+    scaler.step({sgd});
+    scales.push_back(scaler.current_scale());
+  }
+  CHECK(scales == Values{8, 4, 4, 8});
+  CHECK(near(w, {-3}));
+}

@@ -183,3 +183,77 @@ DEVICE_TEST("a confusion matrix counts labels against predictions") {
   matrix.reset();
   CHECK(std::isnan(matrix.accuracy()));
 }
+
+DEVICE_TEST("indexing, comparing and picking") {
+  const Maker make{device};
+  const Tensor x = make({2, 3}, {1, 5, 3, 4, 2, 6});
+  CHECK(near(transpose(x), {1, 4, 5, 2, 3, 6}));
+  CHECK(near(slice(x, 1, 0, 3, 2), {1, 3, 4, 6}));
+  CHECK(near(slice(x, -1, -2, -1), {5, 2}));
+  CHECK(near(concat({x, slice(x, 1, 0, 1)}, 1), {1, 5, 3, 1, 4, 2, 6, 4}));
+  CHECK(near(gather(x, 1, from_values({2, 2}, {2, 2, 0, 1}, {DType::Int64, device})), {3, 3, 4, 2}));
+  CHECK(near(where(x > 3, x, -1), {-1, 5, -1, 4, -1, 6}));
+  CHECK(near(max(x, {0}), {4, 5, 6}));
+  CHECK(near(min(x), {1}));
+  CHECK(near(softmax(make.vector({1000, 1000 + std::log(3.0)}), 0), {0.25, 0.75}));
+  CHECK(near(mse_loss(x, x + 2), {4}));
+  CHECK_ERROR(slice(x, 1, 0, 4), "slice", "4");
+  CHECK_ERROR(concat({x, transpose(x)}, 0), "concat", "[3, 2]");
+  CHECK_ERROR((gather(x, 1, full({2, 1}, 3, {DType::Int64, device})), synchronize(device)), "gather", "3");
+}
+
+DEVICE_TEST("bilinear resizing") {
+  const Tensor x = Maker{device}({1, 1, 1, 2}, {0, 12});
+  CHECK(near(interpolate(x, {1, 4}), {0, 3, 9, 12}));
+  CHECK(near(interpolate(x, {1, 4}, {.align_corners = true}), {0, 4, 8, 12}));
+  CHECK(near(interpolate(x, {2, 1}), {6, 6}));
+}
+
+DEVICE_TEST("dropout keeps the mean, and backward drops the same values") {
+  const Tensor x = ones({20000}, {DType::Float64, device});
+  const Pass pass = forward_backward([](const Tensor& in) { return dropout(in, 0.75); }, x, x);
+  CHECK(same(pass.dx, pass.y));
+  CHECK(near(max(pass.y), {4}));
+  CHECK(near(mean(pass.y), {1}, 0.05));
+  CHECK(same(dropout(x, 0.75, false), x));
+  CHECK_ERROR(dropout(x, 1.5), "dropout", "1.5");
+}
+
+DEVICE_TEST("U17: the margin loss is finite at cosines of 1 and -1") {
+  const Tensor label = zeros({1}, {DType::Int64, device});
+  for (const DType dtype : kFloatTypes) {
+    const Maker make{device, dtype};
+    for (const double side : {1.0, -1.0}) {
+      const Tensor embedding = make({1, 2}, {side, 0}).requires_grad_();
+      const Tensor weight = make({2, 2}, {1, 0, 0, 1}).requires_grad_();
+      Tape tape;
+      const Tensor loss =
+          angular_margin_loss(matmul(normalize(embedding), transpose(normalize(weight))), label);
+      tape.backward(loss);
+      CHECK(std::isfinite(loss.item() + sum(embedding.grad()).item() + sum(weight.grad()).item()));
+    }
+  }
+  const Tensor cosines = Maker{device}({1, 2}, {std::cos(0.5), 0.25});
+  CHECK(near(angular_margin_loss(cosines, label, {.scale = 2, .margin = 0.3}),
+             {std::log1p(std::exp(0.5 - 2 * std::cos(0.8)))}));
+}
+
+DEVICE_TEST("U18: when every pixel is ignored, the loss and its gradient are 0") {
+  for (const Tensor& weight : {Tensor(), Maker{device}.vector({1, 2, 3})}) {
+    const Tensor logits = Maker{device}.normal({2, 3, 2, 2}).requires_grad_();
+    Tape tape;
+    const Tensor loss = cross_entropy(logits, full({2, 2, 2}, 255, {DType::UInt8, device}),
+                                      {.weight = weight, .ignore_index = 255});
+    tape.backward(loss);
+    CHECK(loss.item() == 0);
+    CHECK(same(logits.grad(), zeros_like(logits)));
+  }
+}
+
+DEVICE_TEST("mean IoU leaves out ignored pixels and absent classes") {
+  ConfusionMatrix seen(3, device, 255);
+  seen.add(Maker{device}({1, 3, 4}, {1, 1, 0, 0, 0, 0, 1, 0, 0, 0, 0, 1}),
+           from_values({1, 4}, {0, 1, 1, 255}, {DType::UInt8, device}));
+  CHECK(std::isnan(seen.class_ious()[2]));
+  CHECK(seen.mean_iou() == 0.5);
+}

@@ -26,6 +26,7 @@ struct SmallRuntime final : detail::Runtime {
   std::string name() override { return "small"; }
   void upload(void* /*target*/, const void* /*host*/, int64_t /*bytes*/) override {}
   void download(void* /*host*/, const void* /*source*/, int64_t /*bytes*/) override {}
+  std::unique_ptr<detail::Staging> staging(int64_t /*bytes*/) override { return {}; }
   detail::Faults finish() override { return {}; }
   std::function<void()> capture(const std::function<void()>& step) override { return step; }
 

@@ -97,3 +97,27 @@ TEST_CASE("plan caches merge, and a damaged or foreign one is ignored") {
     CHECK(!PlanCache(path).find("a").has_value());
   }
 }
+
+TEST_CASE("check_writable tells without writing") {
+  const ScratchFolder folder;
+  check_writable(folder / "new");
+  CHECK(std::filesystem::is_empty(folder.path));
+  write_file(folder / "file", "x");
+  for (const char* name : {"nowhere/new", "file/new", "", "new/"})
+    CHECK_ERROR(check_writable(folder / name), "cannot write");
+}
+
+TEST_CASE("a metrics log is written as CSV and as SVG") {
+  const ScratchFolder folder;
+  MetricsLog log;
+  log.add(0, "a<b, \"c\"", 0.5);
+  log.add(1, "loss", 2);
+  log.add(2, "loss", NAN);
+  log.write_csv(folder / "m.csv");
+  CHECK(read_file(folder / "m.csv") == "step,\"a<b, \"\"c\"\"\",loss\n0,0.5,\n1,,2\n2,,nan\n");
+  log.write_svg(folder / "m.svg");
+  const std::string svg = read_file(folder / "m.svg");
+  CHECK(svg.find("a&lt;b") != std::string::npos);
+  CHECK(svg.find("nan") == std::string::npos);
+  CHECK(csv_text("=1+1") == "'=1+1");
+}

@@ -2,9 +2,10 @@
 
 import os
 import pty
+import signal
 import subprocess
 
-from harness import BUILD, DEVICE, ProgramTest, main, write_stripes
+from harness import BUILD, DEVICE, ProgramTest, main, read_tensors, write_stripes
 
 
 class Cifar(ProgramTest):
@@ -30,6 +31,24 @@ class Cifar(ProgramTest):
         epochs = [[line for line in text.splitlines() if line.startswith("epoch")] for text in (out, alone)]
         self.assertEqual(epochs[0][5:], epochs[1])
         self.assertNotEqual(epochs[0][:5], epochs[1])
+
+    def test_u22_ctrl_c_saves_and_a_new_process_ends_with_the_same_bits(self):
+        steps = 44 if DEVICE == "cpu" else 4000  # long enough to interrupt
+        command = self.command("--preset", "small", "--steps", steps, "--batch", 32, "--seed", 3)
+        self.succeeds(*command, "--save", "whole")
+        with self.start(*command) as process:
+            next(line for line in process.stdout if line.startswith("epoch"))
+            process.send_signal(signal.SIGINT)
+            self.assertIn("--resume ballast-cifar.safetensors", process.stdout.read())
+            self.assertEqual(process.wait(), 130)
+        self.assertLess(read_tensors(self.folder / "ballast-cifar.safetensors")["step.value"], [steps])
+
+        resume = self.command("--resume", "ballast-cifar.safetensors")
+        self.assertIn("seed 3", self.succeeds(*resume, "--save", "resumed").stdout)
+        whole, resumed = (read_tensors(self.folder / name) for name in ("whole", "resumed"))
+        self.assertEqual([name for name in whole if whole[name] != resumed[name]], ["microseconds.value"])
+        self.refuses("fixed.batch", *resume, "--batch", 16)
+        self.refuses("seed 3", *resume, "--seed", 4)
 
     def test_draws_a_bar_on_a_terminal(self):
         ours, theirs = pty.openpty()

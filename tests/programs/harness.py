@@ -85,15 +85,15 @@ def write_tensors(path, **tensors):
     path.write_bytes(struct.pack("<Q", len(text)) + text + data)
 
 
-def read_tensors(path):
-    """The values of each tensor, as a flat list."""
+def read_tensors(path, only=None):
+    """The values of each tensor, or `only` of those named, as a flat list."""
     contents = path.read_bytes()
     start = 8 + struct.unpack_from("<Q", contents)[0]
     codes = {"F64": "d", "F32": "f", "I64": "q", "I32": "i", "U8": "B"}
     return {
         name: memoryview(contents[start:][slice(*entry["data_offsets"])]).cast(codes[entry["dtype"]]).tolist()
         for name, entry in json.loads(contents[8:start]).items()
-        if name != "__metadata__"
+        if name != "__metadata__" and (only is None or name in only)
     }
 
 

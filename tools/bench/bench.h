@@ -24,6 +24,7 @@ double replay_us(ballast::Device device, const std::function<void()>& step, int 
 struct Bench {
   ballast::Device device;
   std::string filter;  // only rows that hold this text
+  std::string folder;  // of images, for the loader
   Table table;
 
   bool wants(const std::string& row) const { return row.find(filter) != std::string::npos; }
@@ -32,3 +33,4 @@ struct Bench {
 void bench_layers(Bench& bench);
 void bench_random_layers(Bench& bench);
 void bench_parts(Bench& bench);
+void bench_loader(Bench& bench);

@@ -12,23 +12,28 @@ int main(int argc, char** argv) try {
   std::string device = "auto";
   std::string filter;
   std::string csv;
+  std::string folder;
   void (*suite)(Bench&) = nullptr;
   const auto add = [&](const char* name, const char* help, void (*function)(Bench&)) {
     CLI::App& command = *app.add_subcommand(name, help)->callback([&suite, function] { suite = function; });
     command.add_option("--device", device, "Where to run")->check(CLI::IsMember({"auto", "cpu", "cuda"}));
     command.add_option("--filter", filter, "Only the rows that hold this text");
     command.add_option("--csv", csv, "Also write the rows to this file")->type_name("FILE");
+    return &command;
   };
   add("layers", "The four layer families, forward and backward", bench_layers);
   add("shapes", "The same on 100 awkward random shapes", bench_random_layers);
   add("parts", "A training step on a whole batch, in parts, and with recomputation", bench_parts);
+  add("loader", "Reading and transforming images", bench_loader)
+      ->add_option("folder", folder, "With one sub-folder a class")
+      ->required();
   try {
     app.require_subcommand(1)->parse(argc, argv);
   } catch (const CLI::Success& request) {
     return app.exit(request);
   }
-  Bench bench{parse_device(device), filter, {}};
-  if (!csv.empty()) write_file(csv, "");  // a bad path should fail now
+  Bench bench{parse_device(device), filter, folder, {}};
+  if (!csv.empty()) check_writable(csv);
   std::cerr << device_name(bench.device) << '\n';
   suite(bench);
   if (!csv.empty()) write_file(csv, bench.table.csv());

@@ -173,7 +173,7 @@ def run_ballast(program: str, device: str, cases: list[Case]) -> list[Tensors]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("program", help="the path of ballast-op")
+    parser.add_argument("programs", help="the folder with ballast-op")
     parser.add_argument("--device", choices=["auto", "cpu", "cuda"], default="auto")
     parser.add_argument("--cases", type=int, default=1200)
     parser.add_argument("--seed", type=int, default=0, help="of the first case")
@@ -186,7 +186,9 @@ def main() -> int:
     cases = [make_case(seed) for seed in seeds]
     errors: dict[tuple[str, torch.dtype], list[float]] = defaultdict(list)
     failed = 0
-    for seed, case, actual in zip(seeds, cases, run_ballast(args.program, args.device, cases), strict=True):
+    for seed, case, actual in zip(
+        seeds, cases, run_ballast(f"{args.programs}/ballast-op", args.device, cases), strict=True
+    ):
         error, name = max((error_of(case, name, actual), name) for name in case.expected)
         errors[case.op, case.dtype].append(error)
         if error > TOLERANCES[case.dtype]:

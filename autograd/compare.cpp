@@ -1,0 +1,61 @@
+#include <ballast/autograd/compare.h>
+#include <ballast/autograd/detail/elementwise.h>
+#include <ballast/autograd/tape.h>
+#include <ballast/core/detail/check.h>
+
+namespace ballast {
+
+using namespace detail;
+
+namespace {
+
+enum Relation { kAbove = 1, kEqual, kAtLeast };
+
+Tensor comparable(const Tensor& x) {
+  expect_tensor("compare", "each operand", x);
+  return is_floating(x.dtype()) ? x.detach() : x.to(DType::Float64);
+}
+
+Tensor compare(const Tensor& a, Relation relation, const Tensor& b) {
+  return binary<formula::Compare>("compare", comparable(a), comparable(b), relation).to(DType::UInt8);
+}
+
+// A number, to go with `x`.
+Tensor beside(const char* op, const Tensor& x, double value) {
+  expect_tensor(op, "each operand", x);
+  return full({}, value, {is_floating(x.dtype()) ? x.dtype() : DType::Float64, x.device()});
+}
+
+}  // namespace
+
+Tensor operator>(const Tensor& a, const Tensor& b) { return compare(a, kAbove, b); }
+Tensor operator>=(const Tensor& a, const Tensor& b) { return compare(a, kAtLeast, b); }
+Tensor eq(const Tensor& a, const Tensor& b) { return compare(a, kEqual, b); }
+Tensor operator>(const Tensor& a, double b) { return a > beside("compare", a, b); }
+Tensor operator>=(const Tensor& a, double b) { return a >= beside("compare", a, b); }
+Tensor operator<(const Tensor& a, double b) { return a < beside("compare", a, b); }
+Tensor operator<=(const Tensor& a, double b) { return a <= beside("compare", a, b); }
+Tensor eq(const Tensor& a, double b) { return eq(a, beside("compare", a, b)); }
+
+Tensor where(const Tensor& mask, const Tensor& a, const Tensor& b) {
+  expect_floating("where", "operand", a);
+  expect_tensor("where", "the mask", mask);
+  expect_matches("where", "the mask", mask, mask.shape(), DType::UInt8, a.device());
+  const auto side = [](const Tensor& x, const Tensor& flags, bool chosen) {
+    return binary<formula::Select>("where", x, flags.to(x.dtype()), chosen ? 1 : 0);
+  };
+  expect_floating("where", "operand", b);
+  const Tensor y = binary<formula::Add>("where", side(a, mask, true), side(b, mask, false));
+  return record("where", {a, b}, y, {mask}, [side, left = a.shape(), right = b.shape()](const Backward& c) {
+    return Tensors{c.needs(0) ? sum_to(side(c.grad(), c.saved(0), true), left) : Tensor(),
+                   c.needs(1) ? sum_to(side(c.grad(), c.saved(0), false), right) : Tensor()};
+  });
+}
+
+Tensor where(const Tensor& mask, const Tensor& a, double b) { return where(mask, a, beside("where", a, b)); }
+Tensor where(const Tensor& mask, double a, const Tensor& b) {
+  expect_floating("where", "operand", b);
+  return where(mask, beside("where", b, a), b);
+}
+
+}  // namespace ballast

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <ballast/core/tensor.h>
+
+// Comparisons give masks: uint8 tensors of 0 and 1, which have no gradient. Operands broadcast, and may be
+// integers.
+namespace ballast {
+
+Tensor operator>(const Tensor& a, const Tensor& b);
+Tensor operator>=(const Tensor& a, const Tensor& b);
+inline Tensor operator<(const Tensor& a, const Tensor& b) { return b > a; }
+inline Tensor operator<=(const Tensor& a, const Tensor& b) { return b >= a; }
+Tensor eq(const Tensor& a, const Tensor& b);
+Tensor operator>(const Tensor& a, double b);
+Tensor operator>=(const Tensor& a, double b);
+Tensor operator<(const Tensor& a, double b);
+Tensor operator<=(const Tensor& a, double b);
+Tensor eq(const Tensor& a, double b);
+
+/// `a` where the mask is not 0, otherwise `b`. All three broadcast, and a NaN that is not chosen does not
+/// show.
+Tensor where(const Tensor& mask, const Tensor& a, const Tensor& b);
+Tensor where(const Tensor& mask, const Tensor& a, double b);
+Tensor where(const Tensor& mask, double a, const Tensor& b);
+
+}  // namespace ballast

@@ -1,0 +1,148 @@
+#include <ballast/autograd/compare.h>
+#include <ballast/autograd/indexing.h>
+#include <ballast/autograd/tape.h>
+#include <ballast/core/backend/backend.h>
+#include <ballast/core/backend/elementwise.h>
+#include <ballast/core/backend/indexing.h>
+#include <ballast/core/backend/runtime.h>
+#include <ballast/core/detail/check.h>
+
+#include <numeric>
+
+namespace ballast {
+
+using namespace detail;
+
+namespace {
+
+void copy(const Shape& shape, const Strided& target, const Strided& source) {
+  if (shape.numel() > 0) backend<CopyBackend>(target.tensor.device()).copy(shape, target, source);
+}
+
+Strided from_position(const Tensor& x, int axis, int64_t start, int64_t step = 1) {
+  Strided view = strided(x);
+  view.offset = start * view.strides[axis];
+  view.strides[axis] *= step;
+  return view;
+}
+
+}  // namespace
+
+Tensor permute(const Tensor& x, const std::vector<int>& axes) {
+  expect_tensor("permute", "the input", x);
+  expect(std::ssize(axes) == x.rank(), "permute", "expected an order of the axes of ", x.shape(), ", got ",
+         axes.size(), " axes");
+  Shape shape;
+  Strided source{x, {}};
+  std::vector<int> back(axes.size(), -1);
+  for (const int given : axes) {
+    const int axis = resolve_axis("permute", given, x.shape());
+    expect(back[axis] < 0, "permute", "expected each axis once, got axis ", axis, " twice");
+    back[axis] = shape.rank();
+    shape.push_back(x.size(axis));
+    source.strides.push_back(x.strides()[axis]);
+  }
+  const Tensor y = empty(shape, x.options());
+  copy(shape, strided(y), source);
+  return record("permute", {x}, y, {},
+                [back](const Backward& c) { return Tensors{permute(c.grad(), back)}; });
+}
+
+Tensor transpose(const Tensor& x, int first, int second) {
+  expect_tensor("transpose", "the input", x);
+  std::vector<int> axes(x.rank());
+  std::iota(axes.begin(), axes.end(), 0);
+  std::swap(axes[resolve_axis("transpose", first, x.shape())],
+            axes[resolve_axis("transpose", second, x.shape())]);
+  return permute(x, axes);
+}
+
+Tensor slice(const Tensor& x, int axis, int64_t start, int64_t end, int64_t step) {
+  expect_tensor("slice", "the input", x);
+  axis = resolve_axis("slice", axis, x.shape());
+  const int64_t size = x.size(axis);
+  const int64_t first = start < 0 ? start + size : start;
+  const int64_t last = end < 0 ? end + size : end;
+  expect(first >= 0 && first <= last && last <= size && step >= 1, "slice",
+         "expected a rising range within axis ", axis, " of ", x.shape(), ", got ", start, " to ", end,
+         " by ", step);
+  step = std::min(step, size + 1);
+  Shape shape = x.shape();
+  shape[axis] = (last - first + step - 1) / step;
+  const Tensor y = empty(shape, x.options());
+  copy(shape, strided(y), from_position(x, axis, first, step));
+  return record("slice", {x}, y, {}, [=, whole = x.shape()](const Backward& c) {
+    const Tensor dx = zeros(whole, c.grad().options());
+    copy(shape, from_position(dx, axis, first, step), strided(c.grad()));
+    return Tensors{dx};
+  });
+}
+
+Tensor concat(const Tensors& tensors, int axis) {
+  expect(!tensors.empty(), "concat", "expected one tensor or more, got none");
+  expect_tensor("concat", "each input", tensors[0]);
+  Shape shape = tensors[0].shape();
+  axis = resolve_axis("concat", axis, shape);
+  std::vector<int64_t> starts{0};
+  for (const Tensor& x : tensors) {
+    expect_tensor("concat", "each input", x);
+    if (x.rank() == shape.rank()) shape[axis] = x.size(axis);
+    expect_matches("concat", "each input", x, shape, tensors[0].dtype(), tensors[0].device());
+    starts.push_back(starts.back() + shape[axis]);
+  }
+  shape[axis] = starts.back();
+  const Tensor y = empty(shape, tensors[0].options());
+  for (size_t i = 0; i < tensors.size(); ++i)
+    copy(tensors[i].shape(), from_position(y, axis, starts[i]), strided(tensors[i]));
+  return record("concat", tensors, y, {}, [axis, starts](const Backward& c) {
+    Tensors gradients;
+    for (size_t i = 0; i + 1 < starts.size(); ++i)
+      gradients.push_back(c.needs(i) ? slice(c.grad(), axis, starts[i], starts[i + 1]) : Tensor());
+    return gradients;
+  });
+}
+
+Tensor gather(const Tensor& x, int axis, const Tensor& index) {
+  expect_tensor("gather", "the input", x);
+  expect_tensor("gather", "the index", index);
+  axis = resolve_axis("gather", axis, x.shape());
+  bool fits = !is_floating(index.dtype()) && index.device() == x.device() && index.rank() == x.rank();
+  for (int other = 0; fits && other < x.rank(); ++other)
+    fits = other == axis || index.size(other) <= x.size(other);
+  expect(fits, "gather", "expected an integer index that fits ", describe(x), " but for axis ", axis,
+         ", got ", describe(index));
+  Tensor source = x;
+  for (int other = 0; other < x.rank(); ++other) {
+    if (other != axis && index.size(other) < x.size(other))
+      source = slice(source, other, 0, index.size(other));
+  }
+  const Tensor positions = index.to({DType::Int64, x.device(), x.layout()});
+  const Tensor y = empty(index.shape(), x.options());
+  backend<IndexingBackend>(x.device()).gather(y, source, positions, axis);
+  report_host_faults(x.device());
+  return record("gather", {source}, y, {positions}, [axis, shape = source.shape()](const Backward& c) {
+    const Tensor& dy = c.grad();
+    const Tensor total = zeros(shape, {wide_type(dy.dtype()), dy.device(), dy.layout()});
+    backend<IndexingBackend>(dy.device()).scatter_add(total, dy, c.saved(0), axis);
+    return Tensors{total.to(dy.dtype())};
+  });
+}
+
+Tensor arange(int64_t count, const TensorOptions& options) {
+  expect_shape("arange", {count});
+  const Tensor positions = empty({count}, {DType::Int64, options.device});
+  backend<CopyBackend>(options.device).count_up(positions);
+  return positions.to(options);
+}
+
+Tensor one_hot(const Tensor& labels, int64_t classes, DType dtype) {
+  expect_tensor("one_hot", "the labels", labels);
+  expect(!is_floating(labels.dtype()) && classes >= 1, "one_hot",
+         "expected integer labels and a class or more, got ", labels.dtype(), " and ", classes);
+  Shape shape = labels.shape();
+  shape.push_back(1);
+  return eq(labels.to(DType::Int64).reshape(shape), arange(classes, {DType::Int64, labels.device()}))
+      .to(dtype);
+}
+
+}  // namespace ballast

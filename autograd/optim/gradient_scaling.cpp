@@ -1,0 +1,87 @@
+#include <ballast/autograd/arithmetic.h>
+#include <ballast/autograd/optim/gradient_scaling.h>
+#include <ballast/autograd/reduce.h>
+#include <ballast/autograd/tape.h>
+#include <ballast/core/backend/backend.h>
+#include <ballast/core/backend/gradients.h>
+#include <ballast/core/detail/check.h>
+#include <ballast/core/detail/tensor_impl.h>
+#include <ballast/core/detail/transfer.h>
+
+#include <map>
+#include <set>
+
+namespace ballast {
+
+using namespace detail;
+
+namespace {
+
+// Measures the gradients, has them judged, and scales them. Returns their norm.
+Tensor rescale(const char* op, const Tensors& parameters, Device device, GradientVerdict verdict) {
+  expect(verdict.max_norm >= 0, op, "expected a max_norm of 0 or more, got ", verdict.max_norm);
+  std::map<DType, Tensors> gradients;
+  std::set<const TensorImpl*> seen;
+  for (const Tensor& parameter : parameters) {
+    expect_matches(op, "each parameter", parameter, parameter.shape(), wide_type(parameter.dtype()), device);
+    if (!parameter.grad().defined() || !seen.insert(&impl(parameter)).second) continue;
+    expect_mutable(op, gradients[parameter.dtype()].emplace_back(parameter.grad()));
+  }
+  const NoGrad paused;
+  const auto& kernels = backend<GradientBackend>(device);
+  verdict.squares = zeros({}, {DType::Float64, device});
+  verdict.norm = empty_like(verdict.squares);
+  verdict.factor = empty_like(verdict.squares);
+  for (const auto& [dtype, tensors] : gradients) verdict.squares.add_(sum(kernels.squares(tensors)));
+  kernels.judge(verdict);
+  for (const auto& [dtype, tensors] : gradients) kernels.scale(tensors, verdict.factor);
+  return verdict.norm;
+}
+
+}  // namespace
+
+Tensor clip_grad_norm_(const Tensors& parameters, double max_norm) {
+  expect(!parameters.empty(), "clip_grad_norm_", "expected parameters, got none");
+  return rescale("clip_grad_norm_", parameters, parameters[0].device(), {{}, {}, {}, max_norm});
+}
+
+LossScaler::LossScaler(Device device, const LossScalerOptions& options) : options_(options) {
+  expect_at_least("LossScaler", "init_scale", options.init_scale, 0x1p-24);
+  expect_at_least("LossScaler", "growth_factor", options.growth_factor, 1);
+  expect_fraction("LossScaler", "backoff_factor", options.backoff_factor);
+  expect_at_least("LossScaler", "growth_interval", static_cast<double>(options.growth_interval), 1);
+  state_ = from_values({3}, {options.init_scale, 0, 0}, {DType::Float64, device});
+}
+
+Tensor LossScaler::scale(const Tensor& loss) const {
+  expect_floating("LossScaler", "loss", loss);
+  expect(loss.device() == state_.device(), "LossScaler", "expected a loss on ", state_.device(), ", got ",
+         describe(loss));
+  const DType wide = wide_type(loss.dtype());
+  return loss.to(wide) * state_.rows(0, 1).reshape({}).to(wide).clone();
+}
+
+Tensor LossScaler::step(const Optimizers& optimizers, double max_norm) {
+  expect(!optimizers.empty(), "LossScaler", "expected an optimizer, got none");
+  Tensors parameters;
+  for (const Optimizer& optimizer : optimizers) {
+    optimizer.check_step();
+    const Tensors more = optimizer.parameters();
+    parameters.insert(parameters.end(), more.begin(), more.end());
+  }
+  Tensor skip = empty({}, {DType::Int32, state_.device()});
+  rescale("LossScaler", parameters, state_.device(),
+          {{},
+           {},
+           {},
+           max_norm,
+           state_,
+           skip,
+           options_.growth_factor,
+           options_.backoff_factor,
+           static_cast<double>(options_.growth_interval)});
+  for (Optimizer& optimizer : optimizers) optimizer.step_unless(skip);
+  return skip;
+}
+
+}  // namespace ballast

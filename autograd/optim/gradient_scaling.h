@@ -1,0 +1,46 @@
+#pragma once
+
+#include <ballast/autograd/optim/optimizer.h>
+
+#include <functional>
+#include <limits>
+
+// Neither of these waits for the device, so both can be captured in a Graph.
+namespace ballast {
+
+/// Scales the parameters' gradients down, together, to an L2 norm of at most `max_norm`. Returns the norm
+/// that they had, as float64 [].
+Tensor clip_grad_norm_(const Tensors& parameters, double max_norm);
+
+using Optimizers = std::vector<std::reference_wrapper<Optimizer>>;
+
+struct LossScalerOptions {
+  double init_scale = 65536;
+  double growth_factor = 2;
+  double backoff_factor = 0.5;
+  int64_t growth_interval = 2000;  ///< good steps in a row, after which the scale grows
+};
+
+/// Dynamic loss scaling, which keeps small float16 gradients from rounding to 0.
+class LossScaler {
+ public:
+  explicit LossScaler(Device device, const LossScalerOptions& options = {});
+
+  /// The loss to run backward from.
+  Tensor scale(const Tensor& loss) const;
+  /// Removes the scale from the gradients, clips them, and steps. If one is not finite, it skips the step and
+  /// lowers the scale. Returns int32 []: 1 if it skipped, otherwise 0.
+  Tensor step(const Optimizers& optimizers, double max_norm = std::numeric_limits<double>::infinity());
+
+  /// These two wait for the device.
+  double current_scale() const { return state_.at({0}); }
+  int64_t skipped_steps() const { return static_cast<int64_t>(state_.at({2})); }
+
+  NamedTensors state() const { return {{"loss_scale", state_}}; }
+
+ private:
+  LossScalerOptions options_;
+  Tensor state_;
+};
+
+}  // namespace ballast

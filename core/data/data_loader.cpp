@@ -1,0 +1,254 @@
+#include <ballast/core/backend/runtime.h>
+#include <ballast/core/data/data_loader.h>
+#include <ballast/core/data/detail/cursor_state.h>
+#include <ballast/core/detail/capture.h>
+#include <ballast/core/detail/check.h>
+#include <ballast/core/detail/tensor_impl.h>
+#include <ballast/core/kernels/philox.h>
+
+#include <omp.h>
+
+#include <array>
+#include <condition_variable>
+#include <cstring>
+#include <mutex>
+#include <thread>
+
+namespace ballast {
+
+using namespace detail;
+
+constexpr const char* kOp = "DataLoader";
+
+// Workers take single samples in order, so that even the first batch is made by all of them. Batch p is
+// gathered in slot p % prefetch, which is free once batch p - prefetch has been taken.
+class DataLoader::Workers {
+ public:
+  Workers(const Dataset& dataset, const DataLoaderOptions& loader_options)
+      : options(loader_options),
+        size(dataset.size()),
+        per_epoch(options.drop_last ? size / options.batch : (size - 1) / options.batch + 1),
+        dataset_(dataset),
+        slots_(options.prefetch) {}
+
+  ~Workers() { stop(); }
+
+  Batch take(uint64_t seed, int64_t position) {
+    if (threads_.empty() || seed != seed_ || position != taken_) start(seed, position);
+    Slot& slot = slots_[position % options.prefetch];
+    std::unique_lock lock(mutex_);
+    ready_.wait(lock, [&] { return slot.complete; });
+    lock.unlock();
+    if (slot.error) {
+      stop();
+      std::rethrow_exception(slot.error);
+    }
+    const int64_t count = span(position).second;
+    Batch batch{slot.columns[0].deliver(count, options.device).to(options.layout),
+                slot.columns[1].deliver(count, options.device)};
+    lock.lock();
+    slot.clear();
+    ++taken_;
+    room_.notify_all();
+    return batch;
+  }
+
+  const DataLoaderOptions options;
+  const int64_t size;
+  const int64_t per_epoch;
+
+ private:
+  // The inputs or the targets of a batch.
+  struct Column {
+    Tensor model;  // the first to arrive, which the others must be like
+    std::unique_ptr<Staging> staging;
+    int64_t capacity = 0;
+
+    Tensor deliver(int64_t count, Device device) const {
+      if (!model.defined()) return {};
+      Shape shape = model.shape();
+      shape.insert(shape.begin(), count);
+      Tensor result = empty(shape, {model.dtype(), device});
+      staging->deliver(write_bytes(result), result.nbytes());
+      return result;
+    }
+  };
+
+  struct Slot {
+    std::array<Column, 2> columns;
+    int64_t model_index = -1;
+    int64_t finished = 0;
+    bool complete = false;
+    std::exception_ptr error;
+    int64_t error_place = 0;  // the earliest, so that the message does not depend on the threads
+
+    void clear() {
+      model_index = -1;
+      finished = 0;
+      complete = false;
+      error = nullptr;
+    }
+  };
+
+  // This shard's first place in its epoch's order, and its number of samples.
+  std::pair<int64_t, int64_t> span(int64_t position) const {
+    const int64_t first = position % per_epoch * options.batch;
+    const int64_t total = std::min(options.batch, size - first);
+    return {first + options.shard.first(total), options.shard.size(total)};
+  }
+
+  void start(uint64_t seed, int64_t position) {
+    stop();
+    stopping_ = false;
+    seed_ = seed;
+    taken_ = next_position_ = position;
+    next_place_ = 0;
+    for (Slot& slot : slots_) slot.clear();
+    const int count = options.workers > 0 ? options.workers : omp_get_max_threads();
+    for (int i = 0; i < count; ++i) threads_.emplace_back([this] { work(); });
+  }
+
+  void stop() {
+    std::unique_lock lock(mutex_);
+    stopping_ = true;
+    lock.unlock();
+    room_.notify_all();
+    for (std::thread& thread : threads_) thread.join();
+    threads_.clear();
+  }
+
+  void work() {
+    omp_set_num_threads(1);
+    std::unique_lock lock(mutex_);
+    while (true) {
+      room_.wait(lock, [&] { return stopping_ || next_position_ < taken_ + options.prefetch; });
+      if (stopping_) return;
+      const int64_t position = next_position_;
+      const int64_t place = next_place_;
+      const int64_t count = span(position).second;
+      const int64_t tasks = std::max<int64_t>(count, 1);  // an empty shard reads a sample too, for its shape
+      if (++next_place_ == tasks) {
+        next_place_ = 0;
+        ++next_position_;
+      }
+      Slot& slot = slots_[position % options.prefetch];
+      const auto unlocked = [&](const auto& action) {
+        lock.unlock();
+        std::exception_ptr error;
+        try {
+          action();
+        } catch (...) {
+          error = std::current_exception();
+        }
+        lock.lock();
+        if (!error || (slot.error && slot.error_place <= place)) return;
+        slot.error = error;
+        slot.error_place = place;
+      };
+      unlocked([&] { fetch(slot, position, place, tasks); });
+      if (++slot.finished < tasks) continue;
+      if (!slot.error) {
+        unlocked([&] {
+          for (const Column& column : slot.columns) {
+            if (column.model.defined()) column.staging->upload(count * column.model.nbytes());
+          }
+        });
+      }
+      slot.complete = true;
+      ready_.notify_one();
+    }
+  }
+
+  void fetch(Slot& slot, int64_t position, int64_t place, int64_t count) {
+    const int64_t epoch = position / per_epoch;
+    const int64_t rank = std::min(span(position).first + place, size - 1);
+    const int64_t index = options.shuffle ? permuted(rank, size, seed_, kOrderStream + epoch) : rank;
+    SampleRandom random(seed_, epoch, index);
+    const Sample sample = dataset_.get(index, random);
+    expect_tensor(kOp, "each sample's input", sample.input);
+    std::array values{sample.input, sample.target};
+    for (Tensor& x : values) {
+      if (!x.defined()) continue;
+      expect(x.device() == Device::CPU, kOp, "expected samples on the CPU, got ", describe(x));
+      x = x.to(Layout::ChannelsFirst);
+    }
+    shape_slot(slot, values, index, count);
+    for (size_t i = 0; i < values.size(); ++i) {
+      const Tensor& x = values[i];
+      const Column& column = slot.columns[i];
+      if (x.defined() != column.model.defined() ||
+          (x.defined() && (x.shape() != column.model.shape() || x.dtype() != column.model.dtype())))
+        fail(kOp, "expected samples alike, but number ", index, " has ", describe(x), " where number ",
+             slot.model_index, " has ", describe(column.model));
+      if (x.defined() && x.numel() > 0)
+        std::memcpy(column.staging->host() + place * x.nbytes(), read_bytes(x), x.nbytes());
+    }
+  }
+
+  void shape_slot(Slot& slot, const std::array<Tensor, 2>& values, int64_t index, int64_t count) {
+    const std::lock_guard lock(mutex_);
+    if (slot.model_index >= 0) return;
+    for (size_t i = 0; i < values.size(); ++i) {
+      Column& column = slot.columns[i];
+      column.model = values[i];
+      const int64_t bytes = values[i].defined() ? std::max<int64_t>(count * values[i].nbytes(), 1) : 0;
+      if (bytes <= column.capacity) continue;
+      column.staging = runtime(options.device).staging(bytes);
+      column.capacity = bytes;
+    }
+    slot.model_index = index;
+  }
+
+  const Dataset& dataset_;
+  std::vector<Slot> slots_;
+  std::vector<std::thread> threads_;
+  std::mutex mutex_;
+  std::condition_variable room_;
+  std::condition_variable ready_;
+  bool stopping_ = false;
+  uint64_t seed_ = 0;
+  int64_t taken_ = 0;
+  int64_t next_position_ = 0;
+  int64_t next_place_ = 0;
+};
+
+DataLoader::DataLoader(const Dataset& dataset, const DataLoaderOptions& options)
+    : cursor_(zeros({2}, {DType::Int64})) {
+  expect(options.batch >= 1, kOp, "expected a batch of 1 or more, got ", options.batch);
+  expect(dataset.size() >= (options.drop_last ? options.batch : 1), kOp, "expected ",
+         options.drop_last ? options.batch : 1, " or more samples, got ", dataset.size());
+  expect(options.workers >= 0 && options.workers <= 1024, kOp, "expected 0 to 1024 workers, got ",
+         options.workers);
+  expect(options.prefetch >= 1 && options.prefetch <= 1024, kOp, "expected a prefetch of 1 to 1024, got ",
+         options.prefetch);
+  expect(options.shard.index >= 0 && options.shard.index < options.shard.count, kOp,
+         "expected a shard below ", options.shard.count, ", got ", options.shard.index);
+  runtime(options.device);
+  cursor_.mutable_data<int64_t>()[0] = static_cast<int64_t>(options.seed);
+  workers_ = std::make_unique<Workers>(dataset, options);
+}
+
+DataLoader::DataLoader(DataLoader&&) noexcept = default;
+DataLoader::~DataLoader() = default;
+
+int64_t DataLoader::batches_per_epoch() const { return workers_->per_epoch; }
+
+Batch DataLoader::next() {
+  expect_not_capturing("DataLoader::next", "wait for a batch");
+  seek(position());  // checks one from a checkpoint
+  Batch batch = workers_->take(cursor_.data<int64_t>()[0], position());
+  seek(position() + 1);
+  return batch;
+}
+
+void DataLoader::seek(int64_t position) {
+  expect(position >= 0 && position < int64_t{1} << 60, kOp, "expected a position of 0 or more, got ",
+         position);
+  cursor_.mutable_data<int64_t>()[1] = position;
+}
+
+NamedTensors DataLoader::state() const {
+  return cursor_state(cursor_, workers_->size, workers_->options.batch);
+}
+
+}  // namespace ballast

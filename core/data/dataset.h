@@ -1,0 +1,63 @@
+#pragma once
+
+#include <ballast/core/tensor.h>
+
+namespace ballast {
+
+/// The random numbers of one sample in one epoch. They depend on nothing else, such as the thread or the
+/// batch size.
+class SampleRandom {
+ public:
+  SampleRandom(uint64_t seed, int64_t epoch, int64_t index) : seed_(seed), epoch_(epoch), index_(index) {}
+
+  /// Uniform in [low, high).
+  double uniform(double low = 0, double high = 1);
+  /// Uniform among 0 to count - 1.
+  int64_t below(int64_t count);
+  bool chance(double probability) { return uniform() < probability; }
+
+ private:
+  uint64_t seed_;
+  int64_t epoch_;
+  int64_t index_;
+  uint64_t draws_ = 0;
+};
+
+/// One input and its target, on the CPU. The target may be left undefined.
+struct Sample {
+  Tensor input;
+  Tensor target{};
+};
+
+/// Samples stacked along a new first axis.
+struct Batch {
+  Tensor images;
+  Tensor labels;
+};
+
+/// What a range-for over a loader uses. It draws each batch when that is first looked at.
+template <class Loader>
+struct BatchIterator {
+  Loader* loader;
+  int64_t index;
+  Batch batch{};
+
+  const Batch& operator*() {
+    if (!batch.images.defined()) batch = loader->next();
+    return batch;
+  }
+  void operator++() { *this = {loader, index + 1}; }
+  bool operator!=(const BatchIterator& other) const { return index != other.index; }
+};
+
+/// Implement this to feed a DataLoader.
+class Dataset {
+ public:
+  virtual ~Dataset() = default;
+  virtual int64_t size() const = 0;
+  /// Several threads call it at once. All its samples have the same shapes and types, and take their
+  /// randomness from `random` alone.
+  virtual Sample get(int64_t index, SampleRandom& random) const = 0;
+};
+
+}  // namespace ballast

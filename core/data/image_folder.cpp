@@ -1,0 +1,108 @@
+#include <ballast/core/data/image_folder.h>
+#include <ballast/core/detail/check.h>
+#include <ballast/core/log.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <set>
+
+namespace ballast {
+
+using namespace detail;
+namespace fs = std::filesystem;
+
+namespace {
+
+bool is_folder(const fs::path& path) {
+  std::error_code ignored;
+  return fs::is_directory(path, ignored);
+}
+
+// Sorted, without what operating systems and archivers leave behind.
+std::vector<fs::path> entries(const char* op, const fs::path& folder) {
+  std::vector<fs::path> found;
+  std::error_code error;
+  for (fs::directory_iterator entry(folder, error); !error && entry != fs::directory_iterator();
+       entry.increment(error)) {
+    const std::string name = entry->path().filename();
+    if (!name.starts_with('.') && name != "__MACOSX" && name != "@eaDir") found.push_back(entry->path());
+  }
+  expect(!error, op, "cannot read the folder ", folder, ": ", error.message());
+  std::sort(found.begin(), found.end());
+  return found;
+}
+
+struct Search {
+  std::vector<std::string> images;
+  std::vector<std::string> foreign;
+  std::set<fs::path> visited;  // a link may lead back up
+
+  void visit(const fs::path& folder) {
+    std::error_code ignored;
+    if (!visited.insert(fs::canonical(folder, ignored)).second) return;
+    for (const fs::path& path : entries("find_images", folder)) {
+      std::string extension = path.extension();
+      for (char& c : extension) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+      const auto among = [&](std::initializer_list<const char*> list) {
+        return std::find(list.begin(), list.end(), extension) != list.end();
+      };
+      if (is_folder(path)) {
+        visit(path);
+      } else if (among({".jpg", ".jpeg", ".jpe", ".jfif", ".png"})) {
+        images.push_back(path);
+      } else if (among({".bmp", ".gif", ".tif", ".tiff", ".webp", ".heic", ".avif", ".ppm", ".pgm"})) {
+        foreign.push_back(path);
+      }
+    }
+  }
+};
+
+}  // namespace
+
+std::vector<std::string> find_images(const std::string& path) {
+  std::error_code ignored;
+  if (fs::is_regular_file(path, ignored)) return {path};
+  Search search;
+  search.visited.insert(fs::canonical(fs::path(path) / "..", ignored));
+  search.visited.erase(fs::canonical(path, ignored));
+  search.visit(path);
+  if (!search.foreign.empty())
+    log_message(LogLevel::Warning,
+                text("leaving out ", search.foreign.size(),
+                     " image(s) that are neither JPEG nor PNG, such as '", search.foreign[0], "'"));
+  return search.images;
+}
+
+ImageFolder::ImageFolder(const std::string& folder, ImageTransform transform,
+                         const ImageFolderOptions& options)
+    : transform_(std::move(transform)), mode_(options.mode), classes_(options.classes) {
+  constexpr const char* kOp = "ImageFolder";
+  expect(transform_ != nullptr, kOp, "expected a transform, got an empty function");
+  for (const fs::path& path : entries(kOp, folder)) {
+    if (!is_folder(path)) continue;
+    const std::vector<std::string> images = find_images(path);
+    if (options.classes.empty()) {
+      expect(!images.empty(), kOp, "expected JPEG or PNG images of a class in ", path,
+             ", got none; fill or remove the folder");
+      classes_.push_back(path.filename());
+    }
+    const int64_t label = std::find(classes_.begin(), classes_.end(), path.filename()) - classes_.begin();
+    expect(label < std::ssize(classes_) || images.empty(), kOp, "expected one of the ", classes_.size(),
+           " known classes, got ", path);
+    paths_.insert(paths_.end(), images.begin(), images.end());
+    labels_.resize(paths_.size(), label);
+  }
+  expect(!paths_.empty(), kOp, "expected a sub-folder of images for each class in '", folder, "', got none");
+}
+
+Sample ImageFolder::get(int64_t index, SampleRandom& random) const {
+  expect(index >= 0 && index < size(), "ImageFolder", "expected an index below ", size(), ", got ", index);
+  const Image image = read_image(paths_[index], mode_);
+  try {
+    return {transform_(image, random), full({}, static_cast<double>(labels_[index]), {DType::Int64})};
+  } catch (const Error& error) {
+    fail("ImageFolder", "'", paths_[index], "': ", error.what());
+  }
+}
+
+}  // namespace ballast

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <ballast/core/data/dataset.h>
+#include <ballast/core/data/image.h>
+
+#include <functional>
+
+namespace ballast {
+
+/// The JPEG and PNG files in `path` and below it, sorted, or `path` itself if it is a file. Links are
+/// followed, hidden files and folders are left out, and images in other formats are left out with a warning.
+std::vector<std::string> find_images(const std::string& path);
+
+/// Turns a decoded image into a network's input.
+using ImageTransform = std::function<Tensor(const Image&, SampleRandom&)>;
+
+struct ImageFolderOptions {
+  /// By default the sorted names of the sub-folders. Give a test folder the classes of the training folder,
+  /// so that the labels agree even if it lacks some.
+  std::vector<std::string> classes{};
+  ImageMode mode = ImageMode::RGB;
+};
+
+/// A folder with one sub-folder of images for each class. Targets are int64 [].
+class ImageFolder : public Dataset {
+ public:
+  ImageFolder(const std::string& folder, ImageTransform transform, const ImageFolderOptions& options = {});
+
+  int64_t size() const override { return std::ssize(paths_); }
+  Sample get(int64_t index, SampleRandom& random) const override;
+
+  const std::vector<std::string>& classes() const { return classes_; }
+  const std::vector<std::string>& paths() const { return paths_; }
+  const std::vector<int64_t>& labels() const { return labels_; }
+
+ private:
+  ImageTransform transform_;
+  ImageMode mode_;
+  std::vector<std::string> classes_;
+  std::vector<std::string> paths_;
+  std::vector<int64_t> labels_;
+};
+
+}  // namespace ballast

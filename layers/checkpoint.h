@@ -1,0 +1,44 @@
+#pragma once
+
+#include <ballast/core/tensor.h>
+
+#include <functional>
+#include <map>
+
+namespace ballast {
+
+/// Everything that a run needs to go on with the same bits, in one safetensors file: the objects that are
+/// added, the random numbers, and the choice of convolution plans. The objects outlive it.
+///
+///     Checkpoint checkpoint;
+///     checkpoint.add("model", net).add("optimizer", sgd).add("loader", loader).add("step", step);
+class Checkpoint {
+ public:
+  /// Adds anything whose state() lists its tensors: a module, an optimizer, a loader, MixedPrecision, or a
+  /// class of your own. A tensor whose name starts with "fixed." is a setting that load() compares instead of
+  /// restoring.
+  template <class Object>
+  requires requires(Object& object) { NamedTensors(object.state()); }
+  Checkpoint& add(const std::string& name, Object& object) {
+    return add_source(name, [&object] { return object.state(); });
+  }
+  /// Adds one tensor.
+  Checkpoint& add(const std::string& name, const Tensor& x);
+  /// Adds a number on the host, such as the step.
+  Checkpoint& add(const std::string& name, int64_t& number);
+
+  /// The file is replaced whole or not at all. Save between steps, since gradients are not kept.
+  void save(const std::string& path) const;
+  /// Restores everything in place, or throws and changes nothing. A Graph captured earlier goes on working,
+  /// but keeps its own convolution plans: for the same bits on another machine, load before capturing.
+  void load(const std::string& path) const;
+
+ private:
+  Checkpoint& add_source(const std::string& name, std::function<NamedTensors()> source);
+  NamedTensors state() const;
+
+  std::map<std::string, std::function<NamedTensors()>> sources_;
+  std::vector<std::pair<int64_t*, Tensor>> numbers_;
+};
+
+}  // namespace ballast

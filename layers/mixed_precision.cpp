@@ -1,0 +1,63 @@
+#include <ballast/autograd/detail/tape_state.h>
+#include <ballast/core/backend/backend.h>
+#include <ballast/core/backend/gradients.h>
+#include <ballast/core/detail/check.h>
+#include <ballast/layers/mixed_precision.h>
+
+#include <cmath>
+
+namespace ballast {
+
+using namespace detail;
+
+constexpr const char* kOp = "MixedPrecision";
+
+MixedPrecision::MixedPrecision(Module& module, DType dtype, const LossScalerOptions& options)
+    : module_(&module), dtype_(dtype) {
+  expect(is_floating(dtype), kOp, "expected a floating-point type, got ", dtype);
+  const Tensors parameters = module.parameters();
+  expect(!parameters.empty(), kOp, "expected a module with parameters, got none");
+  const Device device = parameters[0].device();
+  for (const auto& [name, x] : module.state())
+    expect_matches(kOp, name, x, x.shape(), is_floating(x.dtype()) ? wide_type(dtype) : x.dtype(), device);
+  if (dtype != DType::Float16) return;
+  scaler_.emplace(device, options);
+  for (const auto& [name, x] : module.named_buffers()) {
+    buffers_.push_back(x);
+    before_.push_back(empty_like(x));
+  }
+}
+
+Tensor MixedPrecision::operator()(const Tensor& x) {
+  expect_tensor(kOp, "the input", x);
+  if (scaler_ && !in_step_ && TapeState::recording() != nullptr) {
+    for (size_t i = 0; i < buffers_.size(); ++i)
+      expect(buffers_[i].options() == before_[i].options(), kOp,
+             "the module has moved; make this after Module::to()");
+    if (!buffers_.empty()) backend<GradientBackend>(buffers_[0].device()).copy_if(before_, buffers_, {});
+    in_step_ = true;
+  }
+  return (*module_)(is_floating(x.dtype()) ? x.to(dtype_) : x);
+}
+
+void MixedPrecision::step(const Optimizers& optimizers, double max_norm) {
+  expect(!optimizers.empty(), kOp, "expected an optimizer, got none");
+  if (scaler_) {
+    expect(in_step_, kOp,
+           "expected the forward pass to go through this object, so that a skipped step can be undone");
+    const Tensor skipped = scaler_->step(optimizers, max_norm);
+    backend<GradientBackend>(skipped.device()).copy_if(buffers_, before_, skipped);
+    in_step_ = false;
+  } else {
+    Tensors parameters;
+    for (const Optimizer& optimizer : optimizers) {
+      optimizer.check_step();
+      for (const Tensor& parameter : optimizer.parameters()) parameters.push_back(parameter);
+    }
+    if (max_norm != INFINITY) clip_grad_norm_(parameters, max_norm);
+    for (Optimizer& optimizer : optimizers) optimizer.step();
+  }
+  for (Optimizer& optimizer : optimizers) optimizer.zero_grad();
+}
+
+}  // namespace ballast

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <ballast/autograd/optim/gradient_scaling.h>
+#include <ballast/layers/module.h>
+
+#include <optional>
+
+namespace ballast {
+
+/// Runs a float32 module in the given type. Float16 gets dynamic loss scaling, and with Float32 nothing is
+/// converted, so one training loop serves all three:
+///
+///     Tape tape;
+///     tape.backward(amp.scale(cross_entropy(amp(images), labels)));
+///     amp.step({optimizer});
+///
+/// All of it can be captured in a Graph. The module is on its final device, and outlives this object.
+class MixedPrecision {
+ public:
+  MixedPrecision(Module& module, DType dtype, const LossScalerOptions& options = {});
+
+  /// The module's output for `x` converted to the type.
+  Tensor operator()(const Tensor& x);
+  /// The loss to run backward from.
+  Tensor scale(const Tensor& loss) const { return scaler_ ? scaler_->scale(loss) : loss; }
+  /// Clips the gradients, steps, and drops them. In float16, a step whose gradients overflowed is skipped:
+  /// weights, optimizers, schedules and the module's buffers are then as they were before its first forward.
+  void step(const Optimizers& optimizers, double max_norm = std::numeric_limits<double>::infinity());
+
+  /// It waits for the device.
+  int64_t skipped_steps() const { return scaler_ ? scaler_->skipped_steps() : 0; }
+  NamedTensors state() const { return scaler_ ? scaler_->state() : NamedTensors(); }
+
+ private:
+  Module* module_;
+  DType dtype_;
+  std::optional<LossScaler> scaler_;
+  Tensors buffers_;
+  Tensors before_;  // their values when the step began
+  bool in_step_ = false;
+};
+
+}  // namespace ballast

@@ -1,0 +1,146 @@
+#include <ballast/autograd/arithmetic.h>
+#include <ballast/autograd/pool.h>
+#include <ballast/autograd/tape.h>
+#include <ballast/core/detail/check.h>
+#include <ballast/core/random.h>
+#include <ballast/layers/resnet.h>
+
+#include <algorithm>
+#include <cmath>
+#include <list>
+#include <optional>
+
+namespace ballast {
+
+using namespace detail;
+
+namespace {
+
+constexpr int64_t kExpansion = 4;  // of a bottleneck
+
+int64_t checked_feature_count(const ResNetOptions& options) {
+  const auto& blocks = options.blocks;
+  expect(!blocks.empty() && blocks.size() <= 16 && *std::min_element(blocks.begin(), blocks.end()) >= 1,
+         "ResNet", "expected 1 to 16 stages of a block or more, got ", Shape({blocks.begin(), blocks.end()}));
+  expect(options.width >= 1 && options.width <= 1 << 16, "ResNet", "expected a width of 1 to 65536, got ",
+         options.width);
+  return (options.width << (blocks.size() - 1)) * (options.bottleneck ? kExpansion : 1);
+}
+
+}  // namespace
+
+// A convolution and the BN after it, until that is folded.
+class ResNet::Unit {
+ public:
+  Unit(int64_t in, int64_t out, int64_t size, int64_t stride)
+      : conv_(in, out, size, {.stride = stride, .padding = size / 2, .bias = false}),
+        norm_(std::in_place, out) {}
+
+  Tensor operator()(const Tensor& x, const Fusion& fusion) {
+    if (norm_) return norm_->forward(conv_(x), fusion);
+    const Tensor y = fusion.side.defined() ? conv_(x) + fusion.side : conv_(x);
+    return fusion.activation == Activation::ReLU ? relu_(y) : y;
+  }
+
+  void list(Members& members, const std::string& conv_name, const std::string& norm_name) {
+    members.module(conv_name, conv_);
+    if (norm_) members.module(norm_name, *norm_);
+  }
+
+  void initialize() const {
+    normal_(conv_.weight, 0,
+            std::sqrt(2.0 / static_cast<double>(conv_.weight.size(0) * conv_.weight.shape().numel(2))));
+  }
+
+  void fold() {
+    if (norm_) conv_ = ballast::fold_batch_norm(conv_, *norm_);
+    norm_.reset();
+  }
+
+ private:
+  Conv2d conv_;
+  std::optional<SpatialBN> norm_;
+};
+
+class ResNet::Block : public Module {
+ public:
+  Block(int64_t in, int64_t width, int64_t stride, bool bottleneck, std::vector<Unit*>& all) {
+    const int64_t out = bottleneck ? kExpansion * width : width;
+    if (bottleneck) path_.emplace_back(in, width, 1, 1);
+    path_.emplace_back(bottleneck ? width : in, width, 3, stride);
+    path_.emplace_back(width, out, bottleneck ? 1 : 3, 1);
+    for (Unit& unit : path_) all.push_back(&unit);
+    if (in != out || stride != 1) all.push_back(&shortcut_.emplace(in, out, 1, stride));
+  }
+
+  Tensor forward(const Tensor& x) override {
+    const Tensor side = shortcut_ ? (*shortcut_)(x, {}) : x;
+    Tensor y = x;
+    for (Unit& unit : path_) y = unit(y, {Activation::ReLU, &unit == &path_.back() ? side : Tensor()});
+    return y;
+  }
+
+ protected:
+  void members(Members& list) override {
+    int number = 0;
+    for (Unit& unit : path_) {
+      ++number;
+      unit.list(list, text("conv", number), text("bn", number));
+    }
+    if (shortcut_) shortcut_->list(list, "downsample.0", "downsample.1");
+  }
+
+ private:
+  std::list<Unit> path_;
+  std::optional<Unit> shortcut_;
+};
+
+ResNet::ResNet(const ResNetOptions& options)
+    : fc(checked_feature_count(options), options.classes),
+      small_images_(options.small_images),
+      stem_(std::make_shared<Unit>(3, options.width, small_images_ ? 3 : 7, small_images_ ? 1 : 2)),
+      stages_(options.blocks.size()),
+      units_{stem_.get()} {
+  int64_t in = options.width;
+  for (size_t stage = 0; stage < stages_.size(); ++stage) {
+    const int64_t width = options.width << stage;
+    for (int i = 0; i < options.blocks[stage]; ++i) {
+      stages_[stage].add(
+          std::make_shared<Block>(in, width, stage > 0 && i == 0 ? 2 : 1, options.bottleneck, units_));
+      in = options.bottleneck ? kExpansion * width : width;
+    }
+  }
+  ResNet::initialize();
+}
+
+void ResNet::initialize() {
+  for (const Unit* unit : units_) unit->initialize();
+}
+
+Tensor ResNet::features(const Tensor& images) {
+  Tensor x = (*stem_)(images, {Activation::ReLU});
+  if (!small_images_) x = max_pool2d(x, 3, {.stride = 2, .padding = 1});
+  for (Sequential& stage : stages_) x = stage(x);
+  return global_avg_pool(x);
+}
+
+void ResNet::fold_batch_norm() {
+  for (Unit* unit : units_) unit->fold();
+}
+
+void ResNet::members(Members& list) {
+  stem_->list(list, "conv1", "bn1");
+  for (size_t i = 0; i < stages_.size(); ++i) list.module(text("layer", i + 1), stages_[i]);
+  list.module("fc", fc);
+}
+
+ResNet resnet18(int64_t classes) { return ResNet({.classes = classes}); }
+ResNet resnet34(int64_t classes) { return ResNet({.blocks = {3, 4, 6, 3}, .classes = classes}); }
+ResNet resnet50(int64_t classes) {
+  return ResNet({.blocks = {3, 4, 6, 3}, .bottleneck = true, .classes = classes});
+}
+ResNet resnet20(int64_t classes) {
+  return ResNet({.blocks = {3, 3, 3}, .width = 16, .classes = classes, .small_images = true});
+}
+
+}  // namespace ballast

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <ballast/layers/conv2d.h>
+#include <ballast/layers/linear.h>
+#include <ballast/layers/sequential.h>
+#include <ballast/layers/spatial_bn.h>
+
+namespace ballast {
+
+struct ResNetOptions {
+  std::vector<int> blocks{2, 2, 2,
+                          2};  ///< per stage; each stage after the first halves the map and doubles the width
+  bool bottleneck = false;
+  int64_t width = 64;
+  int64_t classes = 1000;
+  bool small_images = false;  ///< a 3x3 stem at full size, instead of a strided 7x7 one and a pool
+};
+
+/// He, Zhang, Ren and Sun's residual network, with the keys of torchvision and timm. BN, the shortcut's
+/// addition and ReLU run as one op.
+class ResNet : public Module {
+ public:
+  explicit ResNet(const ResNetOptions& options = {});
+
+  Tensor forward(const Tensor& images) override { return fc(features(images)); }
+  /// What the head is given: [N, fc.weight.size(1)].
+  Tensor features(const Tensor& images);
+
+  /// For inference: merges each BN into the convolution before it, which gains a bias. To load a file that
+  /// was saved after this, call it first.
+  void fold_batch_norm();
+
+  Linear fc;
+
+ protected:
+  void members(Members& list) override;
+  void initialize() override;
+
+ private:
+  class Unit;
+  class Block;
+
+  bool small_images_;
+  std::shared_ptr<Unit> stem_;
+  std::vector<Sequential> stages_;
+  std::vector<Unit*> units_;
+};
+
+ResNet resnet18(int64_t classes = 1000);
+ResNet resnet34(int64_t classes = 1000);
+ResNet resnet50(int64_t classes = 1000);
+/// The one for CIFAR's 32 x 32 images, with projections as shortcuts between its stages.
+ResNet resnet20(int64_t classes = 10);
+
+}  // namespace ballast

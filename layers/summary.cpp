@@ -1,0 +1,64 @@
+#include <ballast/autograd/tape.h>
+#include <ballast/core/detail/check.h>
+#include <ballast/layers/detail/modes.h>
+#include <ballast/layers/detail/shape_log.h>
+#include <ballast/layers/summary.h>
+
+#include <cxxabi.h>
+
+#include <array>
+#include <cstdlib>
+#include <iomanip>
+
+namespace ballast {
+
+using namespace detail;
+
+namespace {
+
+std::string type_name(const Module& module) {
+  const std::unique_ptr<char, decltype(&std::free)> readable(
+      abi::__cxa_demangle(typeid(module).name(), nullptr, nullptr, nullptr), std::free);
+  const std::string name = readable ? readable.get() : "Module";
+  return name.substr(name.rfind(':', name.find('<')) + 1);
+}
+
+int64_t count(const NamedTensors& tensors, bool only_learning = false) {
+  int64_t total = 0;
+  for (const auto& [name, x] : tensors) total += !only_learning || x.requires_grad() ? x.numel() : 0;
+  return total;
+}
+
+}  // namespace
+
+std::string summary(Module& module, const Tensor& input) {
+  expect_tensor("summary", "the input", input);
+  const NoGrad paused;
+  ShapeLog log;
+  Modes(module).kept_during([&] {
+    module.eval();
+    return module(input.clone());
+  });
+
+  std::vector<std::array<std::string, 4>> rows{{"module", "type", "output", "parameters"}};
+  module.for_each_module([&](const std::string& prefix, Module& child) {
+    rows.push_back({prefix.empty() ? "(all)" : prefix.substr(0, prefix.size() - 1), type_name(child),
+                    log.shapes.contains(&child) ? text(log.shapes[&child]) : "-",
+                    text(count(child.named_parameters()))});
+  });
+  std::array<int, 4> widths{};
+  for (const auto& row : rows) {
+    for (size_t i = 0; i < row.size(); ++i)
+      widths[i] = std::max(widths[i], static_cast<int>(row[i].size()) + 2);
+  }
+  std::string table;
+  for (const auto& row : rows) {
+    for (size_t i = 0; i < 3; ++i) table += row[i] + std::string(widths[i] - row[i].size(), ' ');
+    table += text(std::setw(widths[3] - 2), row[3], "\n");
+  }
+  return table + text(count(module.named_parameters()), " parameters, of which ",
+                      count(module.named_parameters(), true), " learn; ", count(module.named_buffers()),
+                      " values in buffers\n");
+}
+
+}  // namespace ballast

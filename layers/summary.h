@@ -1,0 +1,11 @@
+#pragma once
+
+#include <ballast/layers/module.h>
+
+namespace ballast {
+
+/// A table of the modules in `module`, with each one's output shape for `input` and its number of parameters,
+/// and then the totals. It runs one forward pass in inference, and changes nothing.
+std::string summary(Module& module, const Tensor& input);
+
+}  // namespace ballast

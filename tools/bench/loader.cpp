@@ -1,0 +1,30 @@
+// The image loader, with the transforms of ImageNet training and evaluation.
+#include <chrono>
+
+#include "bench.h"
+
+using namespace ballast;
+
+void bench_loader(Bench& bench) {
+  const ImageTransform random_crop = [](const Image& image, SampleRandom& random) {
+    const Image part = random_resized_crop(image, 224, random);
+    return to_tensor(random.chance(0.5) ? flip(part) : part, PixelFormat::imagenet());
+  };
+  const ImageTransform centre_crop = [](const Image& image, SampleRandom&) {
+    return to_tensor(center_crop(resize_shorter(image, 256), 224), PixelFormat::imagenet());
+  };
+  bench.table.row({"transform", "images_per_second"});
+  for (const auto& [name, transform] :
+       {std::pair{"random crop", random_crop}, {"centre crop", centre_crop}}) {
+    if (!bench.wants(name)) continue;
+    const ImageFolder images(bench.folder, transform);
+    // The clock starts before the loader, so that nothing is made ahead of it.
+    const auto start = std::chrono::steady_clock::now();
+    DataLoader loader(images, {.device = bench.device});
+    int64_t count = 0;
+    while (count < 2000) count += loader.next().images.size(0);
+    synchronize(bench.device);
+    const std::chrono::duration<double> seconds = std::chrono::steady_clock::now() - start;
+    bench.table.row({name, fixed(static_cast<double>(count) / seconds.count())});
+  }
+}
