@@ -1,20 +1,29 @@
 #include "dataset.h"
 
 #include <algorithm>
+#include <array>
+#include <cmath>
 #include <filesystem>
 
 using namespace ballast;
 
 namespace {
 
-// Grey 28 x 28 images, centred on black and repeated in three channels, so that the same network fits them.
+// Grey 28 x 28 images, centred on black, so that the same network fits them. Each channel gets another gamma:
+// three equal ones would leave most whitening filters with nothing but rounding errors for BN to amplify.
 ImageSet like_cifar(ImageSet set) {
   const Tensor framed = zeros({set.size(), 3, 32, 32}, {DType::UInt8});
   const auto* from = set.images.data<uint8_t>();
   auto* to = framed.mutable_data<uint8_t>();
-  for (int64_t plane = 0; plane < 3 * set.size(); ++plane) {
-    for (int64_t row = 0; row < 28; ++row)
-      std::copy_n(from + (plane / 3 * 28 + row) * 28, 28, to + (plane * 32 + row + 2) * 32 + 2);
+  for (int64_t channel = 0; channel < 3; ++channel) {
+    std::array<uint8_t, 256> curve{};
+    for (int value = 0; value < 256; ++value)
+      curve[value] = std::lround(255 * std::pow(value / 255.0, std::exp2(channel - 1)));
+    for (int64_t row = 0; row < 28 * set.size(); ++row) {
+      uint8_t* target = to + ((row / 28 * 3 + channel) * 32 + row % 28 + 2) * 32 + 2;
+      std::transform(from + 28 * row, from + 28 * (row + 1), target,
+                     [&](uint8_t value) { return curve[value]; });
+    }
   }
   set.images = framed;
   return set;

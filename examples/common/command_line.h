@@ -25,7 +25,7 @@ inline void add_device(CLI::App& app, std::string& device) {
 inline int run_program(const char* name, const char* purpose, int argc, char** argv,
                        const std::function<void(CLI::App&)>& describe) try {
   CLI::App app(purpose, name);
-  app.option_defaults()->always_capture_default();
+  app.option_defaults()->always_capture_default()->take_last();
   describe(app);
   try {
     app.parse(argc, argv);

@@ -117,7 +117,7 @@ TEST_CASE("a metrics log is written as CSV and as SVG") {
   CHECK(read_file(folder / "m.csv") == "step,\"a<b, \"\"c\"\"\",loss\n0,0.5,\n1,,2\n2,,nan\n");
   log.write_svg(folder / "m.svg");
   const std::string svg = read_file(folder / "m.svg");
-  CHECK(svg.find("a&lt;b") != std::string::npos);
+  CHECK(svg.find("a&#60;b") != std::string::npos);
   CHECK(svg.find("nan") == std::string::npos);
   CHECK(csv_text("=1+1") == "'=1+1");
 }

@@ -22,7 +22,7 @@ TEST_CASE("the ResNets have the published numbers of parameters, and torchvision
   CHECK(count_parameters(resnet50()) == 25557032);
   std::map<std::string, Tensor> state;
   for (const auto& entry : tiny(true).state()) state.insert(entry);
-  for (const char* key :
+  for (const std::string key :
        {"conv1.weight", "bn1.running_var", "layer1.0.conv3.weight", "layer2.0.downsample.0.weight",
         "layer2.0.downsample.1.bias", "layer2.1.bn2.num_batches_tracked", "fc.bias"}) {
     CHECK_MESSAGE(state.contains(key), key);
@@ -50,7 +50,8 @@ DEVICE_TEST("a ResNet passes the gradient check, and folding its BN keeps its fu
 TEST_CASE("the summary lists shapes and parameter counts, and changes nothing") {
   Sequential net{Conv2d(3, 8, 3), SpatialBN(8), ReLU(), GlobalAvgPool(), Linear(8, 200)};
   const std::string text = summary(net, randn({2, 3, 6, 6}));
-  for (const char* fragment : {"Conv2d", "SpatialBN", "[2, 8, 4, 4]", "224", "[2, 200]", "1,800", "2,040"}) {
+  for (const std::string fragment :
+       {"Conv2d", "SpatialBN", "[2, 8, 4, 4]", "224", "[2, 200]", "1800", "2040 parameters"}) {
     CHECK_MESSAGE(text.find(fragment) != std::string::npos, fragment, " in ", text);
   }
   CHECK(net.training());

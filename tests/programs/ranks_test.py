@@ -65,7 +65,7 @@ class Ranks(ProgramTest):
     def test_cifar(self):
         write_stripes(self.folder / "data", 64, 20)
         flags = ["--device", DEVICE, "--dataset", "fashion-mnist", "--data", "data", "--preset", "small"]
-        flags += ["--steps", 2, "--batch", 30, "--json", "out.json"]
+        flags += ["--steps", 1, "--batch", 30, "--json", "out.json"]
         losses = []
         for ranks, more in ((1, []), (4, ["--sync-bn"]), (4, [])):
             result = self.launch(ranks, "ballast-cifar", *flags, *more)
@@ -73,7 +73,7 @@ class Ranks(ProgramTest):
             self.assertEqual(result.stdout.count("seed 0"), 1)
             self.assertEqual(self.read_json("out.json")["ranks"], ranks)
             losses += [float(loss) for loss in re.findall(r"loss (\S+)", result.stdout)]
-        self.assertAlmostEqual(losses[1], losses[0], delta=2e-3)
+        self.assertAlmostEqual(losses[1], losses[0], delta=2e-4)
         self.assertNotEqual(losses[2], losses[0])
 
 
