@@ -126,9 +126,10 @@ bool CudnnProblem::acceptable(const Descriptor& engine) const {
     if (note == CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC && !math.nondeterministic) return false;
     if (note == CUDNN_NUMERICAL_NOTE_TENSOR_CORE && dtype_ == DType::Float32 && !math.tf32) return false;
     // Their transforms cost a digit or two.
-    constexpr std::array kTransforms{CUDNN_NUMERICAL_NOTE_FFT, CUDNN_NUMERICAL_NOTE_WINOGRAD, CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_4x4,
- CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_6x6, CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_13x13};
-if (std::ranges::count(kTransforms, note) > 0 && !math.tf32) return false;
+    constexpr std::array kTransforms{
+        CUDNN_NUMERICAL_NOTE_FFT, CUDNN_NUMERICAL_NOTE_WINOGRAD, CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_4x4,
+        CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_6x6, CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_13x13};
+    if (std::ranges::count(kTransforms, note) > 0 && !math.tf32) return false;
     if (note == CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS) return false;
   }
   // An engine that compiles its kernel at run time would cost every start of the program a second or so.
