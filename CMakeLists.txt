@@ -36,7 +36,7 @@ target_link_libraries(ballast PRIVATE spdlog::spdlog nlohmann_json::nlohmann_jso
 
 if(ballast_with_cuda)
   file(GLOB kernels CONFIGURE_DEPENDS cuda/*.cu)
-  target_sources(ballast PRIVATE ${kernels} cuda/runtime.cpp cuda/matmul.cpp cuda/staging.cpp)
+  target_sources(ballast PRIVATE ${kernels} cuda/runtime.cpp cuda/matmul.cpp cuda/staging.cpp cuda/tiling.cpp)
   target_compile_definitions(ballast PRIVATE BALLAST_WITH_CUDA)
   target_link_libraries(ballast PRIVATE CUDA::cudart_static CUDA::cublas)
 endif()

@@ -98,25 +98,25 @@ Tensor batch_norm_apply(const Tensor& x, const Tensor& moments, const Tensor& we
                         double eps) {
   const BnFunction function = function_for("batch_norm_apply", x, moments, weight, bias, eps);
   Tensor y = empty_like(x);
-  kernels(x).apply(y, x, {}, function);
+  kernels(x).apply({function, y, x});
   return y;
 }
 
 Tensor batch_norm_backward_sums(const Tensor& dy, const Tensor& x, const Tensor& moments, double eps) {
   const BnBackward problem = problem_for("batch_norm_backward_sums", dy, x, moments, {}, eps);
   const Tensor sums = empty_like(moments);
-  kernels(x).backward_sums({sums}, problem);
+  kernels(x).backward_sums({sums}, problem, false);
   return sums.rows(0, 2);
 }
 
 Tensor batch_norm_backward_apply(const Tensor& dy, const Tensor& x, const Tensor& moments, const Tensor& sums,
                                  const Tensor& weight, double eps) {
   constexpr const char* kOp = "batch_norm_backward_apply";
-  const BnBackward problem = problem_for(kOp, dy, x, moments, weight, eps);
+  BnBackward problem = problem_for(kOp, dy, x, moments, weight, eps);
   expect_matches(kOp, "the sums", sums, {2, x.size(1)}, DType::Float64, x.device());
-  Tensor dx = empty_like(x);
-  kernels(x).backward_apply(dx, sums, moments, problem);
-  return dx;
+  problem.dx = empty_like(x);
+  kernels(x).backward_apply(sums, moments, problem);
+  return problem.dx;
 }
 
 ChannelStats channel_stats(const Tensor& x) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <ballast/core/backend/runtime.h>
+#include <ballast/cuda/card_limits.h>
 #include <ballast/cuda/stream.h>
 
 namespace ballast::detail {
@@ -14,6 +15,9 @@ struct CudaContext {
   cudaStream_t side_stream = nullptr;  // for timing convolution plans, which must run even during a capture
   Faults* faults = nullptr;            // on the device
   Faults* faults_on_host = nullptr;    // pinned
+
+  void* mailboxes = nullptr;  // see mailbox.cuh
+  static constexpr int kMailboxBytesPerMultiprocessor = 2 * 3 * 256 * 8;
 
   // Also makes the GPU current on the calling thread.
   static const CudaContext& get();

@@ -82,7 +82,13 @@ cudnnStatus_t CudnnPlan::run(cudnnHandle_t handle, const std::array<void*, 3>& t
 }
 
 CudnnProblem::CudnnProblem(cudnnHandle_t handle, ConvolutionPass pass, const Convolution& problem)
-    : handle_(handle), dtype_(problem.x.dtype()) {
+    : handle_(handle), dtype_(problem.x.dtype()), most_workspace_(kMostWorkspaceBytes) {
+  // One engine for float32 weight gradients loses digits as Winograd's transform does, but carries no note.
+  // Like the transforms, it needs several times the tensors' size.
+  if (dtype_ == DType::Float32 && pass == ConvolutionPass::WeightGradient && !math_options().tf32)
+    most_workspace_ =
+        std::min(most_workspace_, 2 * (problem.x.nbytes() + problem.w.nbytes() + problem.y.nbytes()));
+
   const PassAttributes& names = kPasses.at(static_cast<size_t>(pass));
   // cuDNN infers the number of groups from the channels of x and w.
   std::array parts{describe_tensor(problem.x, 0), describe_tensor(problem.w, 1),
@@ -126,10 +132,8 @@ bool CudnnProblem::acceptable(const Descriptor& engine) const {
     if (note == CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC && !math.nondeterministic) return false;
     if (note == CUDNN_NUMERICAL_NOTE_TENSOR_CORE && dtype_ == DType::Float32 && !math.tf32) return false;
     // Their transforms cost a digit or two.
-    constexpr std::array kTransforms{
-        CUDNN_NUMERICAL_NOTE_FFT, CUDNN_NUMERICAL_NOTE_WINOGRAD, CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_4x4,
-        CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_6x6, CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_13x13};
-    if (std::ranges::count(kTransforms, note) > 0 && !math.tf32) return false;
+    if ((note == CUDNN_NUMERICAL_NOTE_WINOGRAD || note == CUDNN_NUMERICAL_NOTE_FFT) && !math.tf32)
+      return false;
     if (note == CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS) return false;
   }
   // An engine that compiles its kernel at run time would cost every start of the program a second or so.
@@ -163,7 +167,7 @@ std::optional<CudnnPlan> CudnnProblem::plan(const EngineChoice& choice) const tr
       .link(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, {configuration});
   if (!execution.try_finalize()) return std::nullopt;
   const int64_t workspace = execution.number(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE);
-  if (workspace > kMostWorkspaceBytes) return std::nullopt;
+  if (workspace > most_workspace_) return std::nullopt;
   return CudnnPlan{execution, workspace, choice};
 } catch (const Error&) {
   return std::nullopt;  // a choice from a damaged cache

@@ -34,6 +34,7 @@ class CudnnProblem {
 
   cudnnHandle_t handle_;
   DType dtype_;
+  int64_t most_workspace_;
   Descriptor graph_{CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR};
   bool supported_ = false;
 };

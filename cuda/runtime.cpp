@@ -32,6 +32,10 @@ CudaContext make_context() {
   check_cuda(cudaMallocHost(reinterpret_cast<void**>(&context.faults_on_host), sizeof(Faults)),
              "cudaMallocHost");
   check_cuda(cudaMemsetAsync(context.faults, 0, sizeof(Faults), context.stream), "cudaMemset");
+  const size_t mail =
+      size_t{CudaContext::kMailboxBytesPerMultiprocessor} * context.properties.multiProcessorCount;
+  check_cuda(cudaMalloc(&context.mailboxes, mail), "cudaMalloc");
+  check_cuda(cudaMemsetAsync(context.mailboxes, 0, mail, context.stream), "cudaMemset");
   return context;
 }
 
@@ -106,6 +110,15 @@ const CudaContext& CudaContext::get() {
   thread_local const cudaError_t status = cudaSetDevice(context.ordinal);
   check_cuda(status, "cudaSetDevice");
   return context;
+}
+
+CardLimits& card_limits() {
+  const cudaDeviceProp& card = CudaContext::get().properties;
+  static CardLimits limits{
+      card.multiProcessorCount,
+      static_cast<int>(card.sharedMemPerMultiprocessor / 2 - card.reservedSharedMemPerBlock),
+      card.cooperativeLaunch != 0, card.major >= 9};
+  return limits;
 }
 
 Runtime& Runtime::cuda() {

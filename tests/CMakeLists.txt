@@ -1,6 +1,9 @@
 find_package(doctest REQUIRED)
 
 file(GLOB suites CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*_test.cpp)
+if(NOT ballast_with_cuda)
+  list(REMOVE_ITEM suites cuda/strategies_test.cpp)
+endif()
 add_executable(ballast-tests main.cpp support.cpp autograd/op_cases.cpp ${suites})
 ballast_compile_options(ballast-tests)
 target_compile_options(ballast-tests PRIVATE -O0)  # the time goes to compiling them, not to running them

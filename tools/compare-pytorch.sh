@@ -4,6 +4,7 @@
 #   compare-pytorch.sh resnet18|resnet50   logits, gradients and the saved state of a pretrained model
 #   compare-pytorch.sh finetune DATA       the accuracy of one recipe in both
 #   compare-pytorch.sh loader              images per second, beside torchvision
+#   compare-pytorch.sh layers              the time of the four families, as a table and a chart
 # Each lists its flags with --help.
 set -euo pipefail
 # shellcheck source=tools/common.sh
@@ -16,7 +17,8 @@ case $what in
   resnet18 | resnet50) set -- "$what" "$@" && what=resnet program=ballast-compare-resnet packages=(timm) ;;
   finetune) program=ballast-finetune packages=(torchvision huggingface_hub) ;;
   loader) program=ballast-bench packages=(torchvision) ;;
-  *) die "expected ops, resnet18, resnet50, finetune or loader, got '$what'" ;;
+  layers) program=ballast-bench packages=() ;;
+  *) die "expected ops, resnet18, resnet50, finetune, loader or layers, got '$what'" ;;
 esac
 build_ballast "$program"
 python=$(python_with torch numpy safetensors "${packages[@]}")

@@ -17,7 +17,8 @@ Tensors BnNode::operator()(const Backward& context) const {
   for (size_t i = 0; i < parts; ++i) {
     const size_t saved = kFirstOfParts + 3 * i;
     BnBackward& problem = problems.emplace_back(
-        BnBackward{function, context.grad(i), context.saved(saved), context.saved(saved + 1), invert});
+        BnBackward{.function = function, .dout = context.grad(i), .mask = context.saved(saved + 1)});
+    (invert ? problem.out : problem.x) = context.saved(saved);
     problem.function.weight = context.saved(kWeight);
     problem.function.bias = context.saved(kBias);
     problem.function.slopes = context.saved(kSlopes);
@@ -26,22 +27,26 @@ Tensors BnNode::operator()(const Backward& context) const {
     problem.function.spare = context.saved(saved + 2);
 
     // The side's gradient is the one behind the activation. Without an activation that is dout itself.
-    Tensor dside;
-    if (has_sides && context.needs(kFirstPart + parts + i)) {
-      dside = gradients[kFirstPart + parts + i] =
-          problem.out.defined() ? context.grad_buffer(i) : problem.dout;
-    }
-    Tensor& dx = gradients[kFirstPart + i];
-    if (context.needs(kFirstPart + i)) dx = dside.defined() ? empty_like(dside) : context.grad_buffer(i);
-    sums.accumulate = i > 0;
-    sums.dside = problem.out.defined() ? dside : Tensor();
-    sums.frozen_dx = batch_moments ? Tensor() : dx;
-    kernels.backward_sums(sums, problem);
-    if (sums.dside.defined()) {  // the second pass can start from it, and need not read the output
-      problem.dout = dside;
-      problem.out = {};
-      problem.function.slope = 1;
-    }
+    const bool needs_side = has_sides && context.needs(kFirstPart + parts + i);
+    if (needs_side && problem.mask.defined()) problem.dside = context.grad_buffer(i);
+    if (needs_side) gradients[kFirstPart + parts + i] = problem.mask.defined() ? problem.dside : problem.dout;
+    if (context.needs(kFirstPart + i))
+      problem.dx = gradients[kFirstPart + i] = needs_side ? empty_like(problem.dout) : context.grad_buffer(i);
+  }
+
+  const Tensor& moments = context.saved(kMoments);
+  const auto has_results = [](const BnBackward& problem) {
+    return problem.dx.defined() || problem.dside.defined();
+  };
+  if (batch_moments && parts == 1 && groups.all().empty() && has_results(problems[0])) {
+    kernels.backward(sums, moments, problems[0]);
+    report_host_faults(stats.device());
+    return gradients;
+  }
+
+  for (const BnBackward& problem : problems) {
+    kernels.backward_sums(sums, problem, !batch_moments);
+    sums.accumulate = true;
   }
   report_host_faults(stats.device());
   if (!batch_moments) return gradients;
@@ -52,9 +57,8 @@ Tensors BnNode::operator()(const Backward& context) const {
     replicas *= group->size();
   }
   if (shared_gradients) kernels.parameter_gradients(sums, problems[0].function, 1 / replicas);
-  for (size_t i = 0; i < parts; ++i) {
-    const Tensor& dx = gradients[kFirstPart + i];
-    if (dx.defined()) kernels.backward_apply(dx, sums.sums, context.saved(kMoments), problems[i]);
+  for (const BnBackward& problem : problems) {
+    if (has_results(problem)) kernels.backward_apply(sums.sums, moments, problem);
   }
   return gradients;
 }

@@ -42,7 +42,7 @@ struct BnGroups {
 // What backward needs besides tensors. A node's inputs are weight, bias, slopes, the parts, then any sides.
 struct BnNode {
   enum Input { kWeight, kBias, kSlopes, kFirstPart };
-  // Saved after the first three inputs; then x, out and the spare rows of each part.
+  // Saved after the first three inputs; then each part's x (or out, if `invert`), mask and spare rows.
   enum Saved { kStats = kFirstPart, kMoments, kSlots, kFirstOfParts };
 
   BnFunction function;

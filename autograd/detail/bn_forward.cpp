@@ -39,8 +39,8 @@ int64_t plan_inversion(BnCall& call) {
   return 0;
 }
 
-// Fills in the statistics of the whole batch, and returns its moments.
-Tensor measure(const BnCall& call, const BnGroups& groups) {
+// Normalizes by the moments of the whole batch, and returns them.
+Tensor measure_and_apply(const BnCall& call, const BnGroups& groups, const std::vector<BnForward>& problems) {
   const Tensor& x = call.parts[0];
   const auto& kernels = backend<BatchNormBackend>(x.device());
   const std::vector<Communicator*> others = groups.all();
@@ -57,6 +57,10 @@ Tensor measure(const BnCall& call, const BnGroups& groups) {
   const BnConclusion conclusion =
       bn_conclusion(call.op, call.tensors, call.options, call.function.stats, update);
   Tensor moments = empty({3, x.size(1)}, {DType::Float64, x.device()});
+  if (problems.size() == 1 && others.empty()) {
+    kernels.forward(moments, conclusion, problems[0]);
+    return moments;
+  }
   for (size_t i = 0; i < call.parts.size(); ++i) {
     kernels.moments(moments, call.parts[i], i > 0,
                     i + 1 == call.parts.size() && others.empty() ? &conclusion : nullptr);
@@ -66,20 +70,24 @@ Tensor measure(const BnCall& call, const BnGroups& groups) {
   }
   // Only the device knows the total. It can be 1 only if no part has more, and then every part looks.
   if (strict && count <= 1 && !others.empty() && Capture::on(x.device()) == nullptr) synchronize(x.device());
+  for (const BnForward& problem : problems) kernels.apply(problem);
   return moments;
 }
 
-// Of a part's input and output, those that backward will read.
-std::pair<Tensor, Tensor> needed_later(const BnCall& call, bool batch_moments, const Tensor& x,
-                                       const Tensor& out) {
-  if (call.in_place) return {{}, out};
+// What backward will read.
+struct Needs {
+  bool input;
+  bool mask;
+};
+
+Needs needed_later(const BnCall& call, bool batch_moments) {
   const BnFunction& f = call.function;
   const bool fixed_rectifier = f.activation == BnActivation::Rectifier && !f.slopes.defined();
   const bool relu = fixed_rectifier && f.slope == 0 && !f.zero_is_positive;
   const bool needs_h = batch_moments || needs_grad(f.weight);
-  if (fixed_rectifier && f.slope == 1) return {needs_h ? x : Tensor(), {}};
-  if (relu && (!needs_h || !call.sides.empty())) return {needs_h ? x : Tensor(), out};
-  return {x, {}};
+  if (fixed_rectifier && f.slope == 1) return {needs_h, false};
+  if (relu && (!needs_h || !call.sides.empty())) return {needs_h, true};
+  return {true, false};
 }
 
 }  // namespace
@@ -128,33 +136,44 @@ Tensors run_bn(BnCall call) {
   const bool recording = std::count_if(inputs.begin(), inputs.end(), needs_grad) > 0;
   const int64_t spare_rows = call.in_place && recording ? plan_inversion(call) : 0;
 
-  // Everything large is allocated before anything changes, so that running out of memory leaves no trace.
-  Tensors outputs;
-  Tensors spares;
-  for (const Tensor& x : call.parts) {
-    outputs.push_back(call.in_place ? x : empty_like(x));
-    spares.push_back(spare_rows > 0 ? empty({spare_rows, values_per_channel(x)}, x.options()) : Tensor());
+  const bool batch_moments = call.training || !tensors.running_mean.defined();
+  const Needs needs = needed_later(call, batch_moments);
+  if (!batch_moments &&
+      !recording) {  // nothing else reads the statistics, so they need no kernel of their own
+    function.running_mean = tensors.running_mean;
+    function.running_var = tensors.running_var;
   }
 
-  const bool batch_moments = call.training || !tensors.running_mean.defined();
-  const BnGroups groups{batch_moments ? lockstep_group() : nullptr,
-                        call.training ? call.options.communicator : nullptr};
-  const Tensor moments = batch_moments ? measure(call, groups) : Tensor();
-  if (!batch_moments)
-    kernels.stats_from_running(function.stats, tensors.running_mean, tensors.running_var, function.eps);
-
-  Tensors saved{function.weight, function.bias, function.slopes, function.stats, moments, function.slots};
+  // Everything large is allocated before anything changes, so that running out of memory leaves no trace.
+  std::vector<BnForward> problems;
   for (size_t i = 0; i < call.parts.size(); ++i) {
     const Tensor& x = call.parts[i];
-    function.spare = spares[i];
-    kernels.apply(outputs[i], x, call.sides.empty() ? Tensor() : call.sides[i].detach().to(x.layout()),
-                  function);
-    if (call.in_place) outputs[i] = overwritten(call.op, x);
-    const auto [input, output] = needed_later(call, batch_moments, x, outputs[i]);
-    saved.insert(saved.end(), {input, output, spares[i]});
+    BnForward& problem = problems.emplace_back(BnForward{function, call.in_place ? x : empty_like(x), x});
+    if (!call.sides.empty()) problem.side = call.sides[i].detach().to(x.layout());
+    if (recording && needs.mask) problem.mask = kernels.make_mask(x);
+    if (spare_rows > 0) problem.function.spare = empty({spare_rows, values_per_channel(x)}, x.options());
   }
-  for (Tensor* held : {&function.weight, &function.bias, &function.slopes, &function.stats, &function.slots,
-                       &function.spare})
+
+  const BnGroups groups{batch_moments ? lockstep_group() : nullptr,
+                        call.training ? call.options.communicator : nullptr};
+  const Tensor moments = batch_moments ? measure_and_apply(call, groups, problems) : Tensor();
+  if (!batch_moments) {
+    if (recording)
+      kernels.stats_from_running(function.stats, tensors.running_mean, tensors.running_var, function.eps);
+    for (const BnForward& problem : problems) kernels.apply(problem);
+  }
+
+  Tensors outputs;
+  Tensors saved{function.weight, function.bias, function.slopes, function.stats, moments, function.slots};
+  for (const BnForward& problem : problems) {
+    outputs.push_back(call.in_place ? overwritten(call.op, problem.x) : problem.out);
+    const Tensor mask = needs.mask && !problem.mask.defined() ? problem.out : problem.mask;
+    saved.insert(saved.end(), {call.in_place ? outputs.back()
+                               : needs.input ? problem.x
+                                             : Tensor(),
+                               mask, problem.function.spare});
+  }
+  for (Tensor* held : {&function.weight, &function.bias, &function.slopes, &function.stats, &function.slots})
     *held = {};
   return record_many(call.op, inputs, outputs, saved,
                      BnNode{function, call.parts.size(), !call.sides.empty(), batch_moments, call.in_place,

@@ -36,18 +36,32 @@ struct BnFunction {
   double slope = 1;
   Tensor slopes{};  // per channel, instead of `slope`
   bool zero_is_positive = false;
+  // If these are set, `stats` is not filled in, and the kernel works it out from them.
+  Tensor running_mean{};
+  Tensor running_var{};
   // For a backward that inverts the output:
   double tolerance = 0;
   Tensor slots{};  // int32 [C]: the channel's row in `spare`, or -1 if it can be inverted
   Tensor spare{};  // [rows, values per channel]: the input of channels that cannot
 };
 
+struct BnForward {
+  BnFunction function;
+  Tensor out;  // may be `x`
+  Tensor x;
+  Tensor side{};  // only with the identity or ReLU
+  Tensor mask{};  // for ReLU, if wanted: where the output is above 0
+};
+
 struct BnBackward {
   BnFunction function;
   Tensor dout{};
-  Tensor x{};           // may be left out if neither the activation nor the caller needs h
-  Tensor out{};         // gives the sign for a rectifier that had a side input
-  bool invert = false;  // h is rebuilt from `out` and the spare rows
+  Tensor x{};     // may be left out if neither the activation nor the caller needs h
+  Tensor out{};   // instead of x: h is rebuilt from it and the spare rows
+  Tensor mask{};  // or ReLU's output, to stand in for its argument
+  // The results, if wanted. One of them may be `dout`.
+  Tensor dx{};
+  Tensor dside{};
 };
 
 struct BnSums {
@@ -56,8 +70,6 @@ struct BnSums {
   Tensor dweight{};
   Tensor dbias{};
   Tensor dslopes{};
-  Tensor dside{};
-  Tensor frozen_dx{};  // e * r * g, which is all of dx when the moments are constants
 };
 
 struct BatchNormBackend {
@@ -72,13 +84,17 @@ struct BatchNormBackend {
   // `count`. More than `capacity` of them is a fault.
   virtual void assign_slots(const Tensor& count, const BnFunction& function, DType dtype,
                             int64_t capacity) const = 0;
-  // `out` may be `x`.
-  virtual void apply(const Tensor& out, const Tensor& x, const Tensor& side,
-                     const BnFunction& function) const = 0;
-  virtual void backward_sums(const BnSums& results, const BnBackward& problem) const = 0;
-  // `dx` may be `problem.dout`. The count comes from `moments`.
-  virtual void backward_apply(const Tensor& dx, const Tensor& sums, const Tensor& moments,
-                              const BnBackward& problem) const = 0;
+  // Memory for a mask of one bit per element; undefined where the output has to serve as its own mask.
+  virtual Tensor make_mask(const Tensor& x) const = 0;
+  virtual void apply(const BnForward& problem) const = 0;
+  // If the moments were `frozen`, the sums play no part in dx, and this step writes the results too.
+  virtual void backward_sums(const BnSums& results, const BnBackward& problem, bool frozen) const = 0;
+  // The count comes from `moments`.
+  virtual void backward_apply(const Tensor& sums, const Tensor& moments, const BnBackward& problem) const = 0;
+  // Both steps of a direction, for a batch in one part. They can keep the tensors on chip in between.
+  virtual void forward(const Tensor& moments, const BnConclusion& conclusion,
+                       const BnForward& problem) const = 0;
+  virtual void backward(const BnSums& results, const Tensor& moments, const BnBackward& problem) const = 0;
   // Writes dweight, dbias and dslopes as `share` times the sums.
   virtual void parameter_gradients(const BnSums& results, const BnFunction& function, double share) const = 0;
 

@@ -33,7 +33,7 @@ class CpuChannelPass {
     if constexpr (Op::kSums > 0) {
       for (int64_t c = 0; c < channels && chunks_ > 1; ++c) {
         for (int64_t chunk = 1; chunk < chunks_; ++chunk) add(partials[c], partials[chunk * channels + c]);
-        op_.finish(c, partials[c].data());
+        op_.finish(c, op_.open(c), partials[c].data());
       }
     }
   }
@@ -51,11 +51,15 @@ class CpuChannelPass {
     for (int k = 0; k < Op::kSums; ++k) total[k] += more[k];
   }
 
-  BALLAST_INLINE static void visit(const Op& op, Lane& lane, int64_t offset, int64_t position) {
-    Wide<T> in[Op::kInputs];
+  using LaneSums = std::array<Wide<T>, greater(Op::kSums, 1)>;
+
+  BALLAST_INLINE static void visit(const Op& op, const Lane& lane, LaneSums& sums, int64_t offset) {
+    Wide<T> in[Op::kInputs + 1];
     Wide<T> out[greater(Op::kOutputs, 1)];
     for (int k = 0; k < Op::kInputs; ++k) in[k] = op.inputs[k] != nullptr ? widen(op.inputs[k][offset]) : 0;
-    op.step(lane, in, out, position);
+    if constexpr (Op::kReadsMask) in[Op::kInputs] = widen(op.mask.output[offset]) > 0 ? 1 : 0;
+    take_step<Op::kHasRareLanes>(op, lane, in, out, sums.data(), offset);
+
     for (int k = 0; k < Op::kOutputs; ++k) {
       if (op.outputs[k] != nullptr) op.outputs[k][offset] = convert<T>(out[k]);
     }
@@ -72,24 +76,24 @@ class CpuChannelPass {
     const int64_t end = positions_ * (chunk + 1) / chunks_;
     std::array<Sums, kTile> totals;
     std::array<Lane, kTile> lanes;
+    std::array<LaneSums, kTile> sums;
     std::fill_n(totals.begin(), width, Sums{});
+    for (int64_t c = 0; c < width; ++c) lanes[c] = op.open(channel + c);
     for (int64_t position = positions_ * chunk / chunks_; position < end;) {
       const int64_t run = lesser(lesser(kRun, end - position), inner == 1 ? kRun : inner - position % inner);
       const int64_t offset =
           ((batch * outer + position / inner) * channels + first) * inner + position % inner;
-      for (int64_t c = 0; c < width; ++c) lanes[c] = op.open(channel + c, offset + c);
+      std::fill_n(sums.begin(), width, LaneSums{});
       if (inner == 1) {
         for (int64_t i = 0; i < run; ++i) {
-          for (int64_t c = 0; c < width; ++c) visit(op, lanes[c], offset + i * channels + c, position + i);
+          for (int64_t c = 0; c < width; ++c) visit(op, lanes[c], sums[c], offset + i * channels + c);
         }
       } else {
-        for (int64_t i = 0; i < run; ++i) visit(op, lanes[0], offset + i, position + i);
+        for (int64_t i = 0; i < run; ++i) visit(op, lanes[0], sums[0], offset + i);
       }
       if constexpr (Op::kSums > 0) {
         for (int64_t c = 0; c < width; ++c) {
-          Sums sums;
-          op.close(lanes[c], channel + c, run, sums.data());
-          add(totals[c], sums);
+          for (int k = 0; k < Op::kSums; ++k) totals[c][k] += sums[c][k];
         }
       }
       position += run;
@@ -97,7 +101,7 @@ class CpuChannelPass {
     if constexpr (Op::kSums > 0) {
       for (int64_t c = 0; c < width; ++c) {
         if (chunks_ == 1) {
-          op.finish(channel + c, totals[c].data());
+          op.finish(channel + c, lanes[c], totals[c].data());
         } else {
           partials[chunk * batches * channels + channel + c] = totals[c];
         }

@@ -25,6 +25,14 @@ struct CpuExecutor {
     CpuChannelPass<Op>(geometry, op).run();
   }
 
+  template <class First, class Second>
+  static void channel_passes(const ChannelGeometry& geometry, const First& first, const Second& second) {
+    channel_pass(geometry, first);
+    channel_pass(geometry, second);
+  }
+
+  static bool packs_masks(const ChannelGeometry& /*geometry*/, int /*pack*/) { return false; }
+
   static Faults* faults();
 };
 

@@ -39,7 +39,8 @@ Allocator& Allocator::of(Device device) {
 Block Allocator::allocate(int64_t bytes) {
   if (bytes == 0) return {};
   const std::lock_guard lock(mutex_);
-  Block block{nullptr, bytes, caching_ ? size_class(bytes) : bytes, current_pool_};
+  // Kernels may read the whole aligned 16 bytes around an element.
+  Block block{nullptr, bytes, caching_ ? size_class(bytes) : (bytes + 15) / 16 * 16, current_pool_};
   block.data = take_cached(current_pool_, block.capacity);
   if (block.data == nullptr) block.data = take_cached(0, block.capacity);
   if (block.data == nullptr) block.data = take_from_system(bytes, block.capacity);

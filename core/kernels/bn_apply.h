@@ -1,7 +1,7 @@
 #pragma once
 
 #include <ballast/core/backend/batch_norm.h>
-#include <ballast/core/kernels/channel_op.h>
+#include <ballast/core/kernels/bn_moments.h>
 #include <ballast/core/kernels/formulas.h>
 
 // The second step of batch normalization: normalize, scale, shift, add and activate.
@@ -28,6 +28,7 @@ struct BnParameters {
         channels(f.stats.size(1)),
         eps(A(f.eps)),
         common_slope(A(f.slope)),
+
         tolerance(A(f.tolerance)),
         absolute(f.absolute),
         zero_is_positive(f.zero_is_positive) {}
@@ -42,13 +43,42 @@ struct BnParameters {
   BALLAST_INLINE int slot(int64_t c) const { return slots != nullptr ? slots[c] : -1; }
 };
 
-// Calls f with the formula of an activation.
-template <class F>
-void with_activation(BnActivation activation, F&& f) {
-  if (activation == BnActivation::Elu) return f(formula::Elu{});
-  if (activation == BnActivation::Silu) return f(formula::Silu{});
+struct Identity {
+  template <class A>
+  BALLAST_INLINE static A value(A x, A /*slope*/, A /*unused*/) {
+    return x;
+  }
+  template <class A>
+  BALLAST_INLINE static A gradient(A dy, A /*x*/, A /*slope*/, A /*unused*/) {
+    return dy;
+  }
+};
+
+// Calls f with the formula of an activation. If it is to be inverted, that is LeakyRelu or Elu.
+template <bool kInverted, class F>
+void with_activation(const BnFunction& function, F&& f) {
+  if (function.activation == BnActivation::Elu) return f(formula::Elu{});
+  if constexpr (!kInverted) {
+    if (function.activation == BnActivation::Silu) return f(formula::Silu{});
+    if (!function.slopes.defined() && function.slope == 1) return f(Identity{});
+    if (!function.slopes.defined() && function.slope == 0 && !function.zero_is_positive)
+      return f(formula::Relu{});
+  }
   f(formula::LeakyRelu{});
 }
+
+// The rows that keep the input of channels that cannot be inverted.
+template <class T>
+struct Spare {
+  T* rows = nullptr;
+  int64_t length = 0;
+  Divisor inner{}, channels{};
+
+  BALLAST_NOINLINE T& at(int slot, int64_t offset) const {
+    const auto [plane, within] = inner.divide(offset);
+    return rows[slot * length + channels.divide(plane).quotient * inner.value() + within];
+  }
+};
 
 // The mean is subtracted first: folded into the bias, it would cancel the digits of a small deviation.
 // Backward repeats exactly this, so that both agree on the side of a kink.
@@ -61,31 +91,60 @@ BALLAST_INLINE A scale_and_shift(A deviation, A gain, A bias) {
 #endif
 }
 
-// Reads (x, side). With kSpare, it also copies the channels that have a slot.
-template <class T, class Activation, bool kSpare>
-struct BnApply : ChannelOp<T, kSpare ? 1 : 2, 1, 0> {
+// What the step does beside its formula: nothing, add a side input and write a mask, or fill the spare rows.
+enum class Extra { None, Side, Spare };
+
+// Reads x, or (x, side). With a side input, the slope tells ReLU from the identity.
+template <class T, class Activation, Extra kExtra>
+struct BnApply : ChannelOp<T, kExtra == Extra::Side ? 2 : 1, 1, 0> {
   using A = Wide<T>;
+  static constexpr bool kWritesMask = kExtra == Extra::Side;
+  static constexpr bool kHasRareLanes = kExtra == Extra::Spare;
   struct Lane {
     A mean, gain, bias, slope;
     int slot;
   };
   BnParameters<A> p;
-  T* spare;
-  int64_t spare_length;
+  const A* running_mean;
+  const A* running_var;
+  double eps;
+  Spare<T> spare;
 
-  BALLAST_INLINE Lane open(int64_t c, int64_t /*offset*/) const {
-    return {p.mean(c), p.scale(c) * p.r(c), p.bias(c), p.slope(c), kSpare ? p.slot(c) : -1};
+  BALLAST_INLINE Lane prepare(int64_t c) const {
+    return {0, p.scale(c), p.bias(c), p.slope(c), kHasRareLanes ? p.slot(c) : -1};
   }
 
-  BALLAST_INLINE void step(Lane& lane, const A* in, A* out, [[maybe_unused]] int64_t position) const {
+  BALLAST_INLINE Lane open(int64_t c) const {
+    Lane lane = prepare(c);
+    lane.mean = running_mean != nullptr ? running_mean[c] : p.mean(c);
+    lane.gain *= running_mean != nullptr ? inverse_deviation<A>(running_var[c], eps) : p.r(c);
+    return lane;
+  }
+
+  BALLAST_INLINE void complete(Lane& lane, const MeasureMoments<T>& first, A pivot,
+                               const double* totals) const {
+    const Moments moments = first.moments_of(pivot, totals);
+    lane.mean = A(moments.mean);
+    lane.gain *= inverse_deviation<A>(moments.squares / moments.count, eps);
+  }
+
+  BALLAST_INLINE void step(const Lane& lane, const A* in, A* out, A* /*sums*/) const {
     A t = scale_and_shift(in[0] - lane.mean, lane.gain, lane.bias);
-    if constexpr (kSpare) {
-      if (lane.slot >= 0) spare[lane.slot * spare_length + position] = convert<T>(in[0]);
-    } else {
+    if constexpr (kExtra == Extra::Side) {
       t += in[1];
+      out[0] = t <= 0 && p.common_slope == 0 ? A{0} : t;
+    } else {
+      // Adding 0 clears the sign of a zero, which an inversion reads.
+      constexpr bool kInvertible =
+          std::is_same_v<Activation, formula::LeakyRelu> || std::is_same_v<Activation, formula::Elu>;
+      out[0] = Activation::value(kInvertible ? t + A{0} : t, lane.slope, A{0});
     }
-    out[0] =
-        Activation::value(t + A{0}, lane.slope, A{0});  // + 0 clears the sign of a zero, which backward reads
+  }
+
+  BALLAST_INLINE bool rare(const Lane& lane) const { return lane.slot >= 0; }
+  BALLAST_INLINE void rare_step(const Lane& lane, const A* in, A* out, A* sums, int64_t offset) const {
+    spare.at(lane.slot, offset) = convert<T>(in[0]);
+    step(lane, in, out, sums);
   }
 };
 

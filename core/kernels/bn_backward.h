@@ -6,21 +6,25 @@
 // h and the gradient g behind the activation: from the saved input, or by inverting the output.
 namespace ballast::detail {
 
+// A channel's common factors are left out, and applied to the sums.
 template <class A>
 struct Recovered {
-  A h;
+  A deviation;  // h over the lane's `unit`
   A g;
-  A extra;  // a rectifier's gradient for its slope; for an inverted ELU, 1 if h is imprecise
+  A extra;  // a rectifier's gradient for its slope, over extra_unit(); for an inverted ELU, 1 if h is
+            // imprecise
 };
 
-// Reads (dout, x), and with kGate (dout, x, out), where the sign of `out` stands in for that of its argument.
-template <class T, class Activation, bool kGate>
+// Reads (dout, x), and with kMasked the mask, which stands in for ReLU's argument.
+template <class T, class Formula, bool kMasked>
 struct FromInput {
   using A = Wide<T>;
-  static constexpr int kInputs = kGate ? 3 : 2;
-  static constexpr bool kCountsImprecise = false;
+  using Activation = Formula;
+  static constexpr bool kReadsMask = kMasked;
+  static constexpr bool kHasRareLanes = false;
+  static constexpr int kSums = std::is_same_v<Activation, formula::LeakyRelu> ? 3 : 2;
   struct Lane {
-    A mean, r, gain, bias, slope;
+    A mean, unit, gain, bias, slope;
   };
   BnParameters<A> p;
 
@@ -28,62 +32,78 @@ struct FromInput {
     return {p.mean(c), p.r(c), p.scale(c) * p.r(c), p.bias(c), p.slope(c)};
   }
 
-  BALLAST_INLINE Recovered<A> operator()(const Lane& lane, const A* in, int64_t /*position*/) const {
+  BALLAST_INLINE static A extra_unit(const Lane& /*lane*/) { return 1; }
+
+  BALLAST_INLINE Recovered<A> operator()(const Lane& lane, const A* in) const {
     const A deviation = in[1] - lane.mean;
-    const A t = kGate ? in[kInputs - 1] : scale_and_shift(deviation, lane.gain, lane.bias);
-    const A g = Activation::gradient(in[0], t, lane.slope, A(p.zero_is_positive));
-    return {deviation * lane.r, g,
-            std::is_same_v<Activation, formula::LeakyRelu> && !(t > 0) ? t * in[0] : 0};
+    if constexpr (kMasked) {
+      return {deviation, in[2] != 0 ? in[0] : 0, 0};
+    } else {
+      const A t = scale_and_shift(deviation, lane.gain, lane.bias);
+      return {deviation, Activation::gradient(in[0], t, lane.slope, A(p.zero_is_positive)),
+              t > 0 ? 0 : t * in[0]};
+    }
   }
 };
 
 // Reads (dout, out). The inversion stays in registers, so neither tensor is changed or rounded again.
-template <class T, class Activation>
+template <class T, class Formula>
 struct FromOutput {
   using A = Wide<T>;
-  static constexpr int kInputs = 2;
-  static constexpr bool kCountsImprecise = std::is_same_v<Activation, formula::Elu>;
+  using Activation = Formula;
+  static constexpr bool kReadsMask = false;
+  static constexpr bool kHasRareLanes = true;
+  static constexpr int kSums = 3;
   struct Lane {
-    A inverse_scale, bias, slope, inverse_slope;
+    A unit, gain, bias, slope, inverse_slope;
     int kept;  // the channel, if it has a slot; otherwise -1
   };
   BnParameters<A> p;
-  const T* spare;
-  int64_t spare_length;
+  Spare<const T> spare;
   A rounding;
 
   BALLAST_INLINE Lane open(int64_t c) const {
-    return {1 / p.scale(c), p.bias(c), p.slope(c), 1 / p.slope(c), p.slot(c) >= 0 ? static_cast<int>(c) : -1};
+    const bool kept = p.slot(c) >= 0;
+    return {kept ? p.r(c) : 1 / p.scale(c), p.scale(c) * p.r(c), p.bias(c), p.slope(c), 1 / p.slope(c),
+            kept ? static_cast<int>(c) : -1};
   }
 
-  BALLAST_INLINE Recovered<A> operator()(const Lane& lane, const A* in, int64_t position) const {
-    if (lane.kept >= 0) {
-      const FromInput<T, Activation, false> direct{p};
-      const A kept[2] = {in[0], widen(spare[p.slots[lane.kept] * spare_length + position])};
-      return direct(direct.open(lane.kept), kept, position);
-    }
+  BALLAST_INLINE static A extra_unit(const Lane& lane) {
+    return std::is_same_v<Activation, formula::Elu> || lane.kept >= 0 ? 1 : lane.inverse_slope;
+  }
+
+  BALLAST_NOINLINE Recovered<A> from_spare(int channel, A dout, int64_t offset) const {
+    const FromInput<T, Activation, false> direct{p};
+    const A in[2] = {dout, widen(spare.at(p.slots[channel], offset))};
+    Recovered<A> element = direct(direct.open(channel), in);
+    if (direct.kSums < kSums) element.extra = 0;
+    return element;
+  }
+
+  BALLAST_INLINE Recovered<A> operator()(const Lane& lane, const A* in) const {
     const A z = in[1];
     // A small negative value rounds to -0, so where zero counts as positive only the sign bit can tell.
-    const bool positive = p.zero_is_positive ? !std::signbit(z) : z > 0;
+    using Bits = std::conditional_t<sizeof(A) == 8, int64_t, int32_t>;
+    const bool positive = same_bits<Bits>(z) > -Bits{p.zero_is_positive};
     A y = z;
     A g = in[0];
     A extra = 0;
-    if constexpr (kCountsImprecise) {
+    if constexpr (std::is_same_v<Activation, formula::Elu>) {
       if (!positive) {
         // Near saturation the output has lost y. The floor keeps it finite, and the loss is counted.
         const A ratio = greater(z * lane.inverse_slope, A{-1});
         const A exponential = greater(1 + ratio, rounding / 2);
         y = ratio > A{-0.5} ? std::log1p(ratio) : std::log(exponential);
         g *= greater(z + lane.slope, A{0});
-        const A error = rounding * -ratio / exponential * std::fabs(lane.inverse_scale);
+        const A error = rounding * -ratio / exponential * std::fabs(lane.unit);
         extra = error > p.tolerance || 1 + ratio < rounding ? 1 : 0;
       }
     } else {
       y = positive ? z : z * lane.inverse_slope;
       g = positive ? g : g * lane.slope;
-      extra = positive ? 0 : y * in[0];
+      extra = positive ? 0 : z * in[0];
     }
-    return {(y - lane.bias) * lane.inverse_scale, g, extra};
+    return {y - lane.bias, g, extra};
   }
 };
 
@@ -112,44 +132,58 @@ struct ParameterGradients {
   }
 };
 
-// Writes (frozen dx, dside).
-template <class T, class Recover>
-struct BnBackwardSums : ChannelOp<T, Recover::kInputs, 2, 3> {
+// What the two steps share. `Step` defines use(lane, element, out, sums), and both write (dx, dside).
+template <class Step, class T, class Recover, int kSums>
+struct RecoveringOp : ChannelOp<T, 2, Recover::kReadsMask ? 2 : 1, kSums> {
   using A = Wide<T>;
-  struct Lane {
-    typename Recover::Lane constants;
-    A gain, g, gh, extra;
+  static constexpr bool kReadsMask = Recover::kReadsMask;
+  static constexpr bool kHasRareLanes = Recover::kHasRareLanes;
+  struct Lane : Recover::Lane {
+    A mean_g, slant;  // the second is the mean of g * h, times the unit
   };
   Recover recover;
+
+  BALLAST_INLINE Lane prepare(int64_t c) const { return {recover.open(c), 0, 0}; }
+  BALLAST_INLINE void step(const Lane& lane, const A* in, A* out, A* sums) const {
+    pass_on(lane, recover(lane, in), out, sums);
+  }
+  BALLAST_INLINE bool rare(const Lane& lane) const { return lane.kept >= 0; }
+  BALLAST_INLINE void rare_step(const Lane& lane, const A* in, A* out, A* sums, int64_t offset) const {
+    pass_on(lane, recover.from_spare(lane.kept, in[0], offset), out, sums);
+  }
+
+  BALLAST_INLINE static void pass_on(const Lane& lane, const Recovered<A>& element, A* out, A* sums) {
+    out[0] = lane.gain * Step::use(lane, element, sums);
+    if constexpr (kReadsMask) out[1] = element.g;
+  }
+};
+
+// Its dx is that of frozen moments.
+template <class T, class Recover>
+struct BnBackwardSums : RecoveringOp<BnBackwardSums<T, Recover>, T, Recover, Recover::kSums> {
+  using A = Wide<T>;
+  using Lane = typename BnBackwardSums::RecoveringOp::Lane;
   ParameterGradients<A> gradients;
   bool accumulate;
   Faults* faults;
 
-  BALLAST_INLINE Lane open(int64_t c, int64_t /*offset*/) const {
-    return {recover.open(c), recover.p.scale(c) * recover.p.r(c), 0, 0, 0};
+  BALLAST_INLINE Lane open(int64_t c) const { return this->prepare(c); }
+
+  BALLAST_INLINE static A use(const Lane& /*lane*/, const Recovered<A>& element, A* sums) {
+    sums[0] += element.g;
+    sums[1] += element.g * element.deviation;
+    if constexpr (Recover::kSums > 2) sums[2] += element.extra;
+    return element.g;
   }
 
-  BALLAST_INLINE void step(Lane& lane, const A* in, A* out, int64_t position) const {
-    const Recovered<A> element = recover(lane.constants, in, position);
-    lane.g += element.g;
-    lane.gh += element.g * element.h;
-    lane.extra += element.extra;
-    out[0] = lane.gain * element.g;
-    out[1] = element.g;
-  }
-
-  BALLAST_INLINE void close(const Lane& lane, int64_t /*channel*/, int64_t /*n*/, double* sums) const {
-    sums[0] = lane.g;
-    sums[1] = lane.gh;
-    sums[2] = lane.extra;
-  }
-
-  BALLAST_INLINE void finish(int64_t c, const double* sums) const {
-    if (Recover::kCountsImprecise && sums[2] > 0)
-      atomic_add(&faults->imprecise_values, static_cast<int64_t>(sums[2]));
+  BALLAST_INLINE void finish(int64_t c, const Lane& lane, const double* totals) const {
+    const double all[3] = {totals[0], totals[1] * lane.unit,
+                           Recover::kSums > 2 ? totals[Recover::kSums - 1] * Recover::extra_unit(lane) : 0};
+    if (std::is_same_v<typename Recover::Activation, formula::Elu> && all[2] > 0)
+      atomic_add(&faults->imprecise_values, static_cast<int64_t>(all[2]));
     for (int k = 0; k < 3; ++k) {
-      double& total = gradients.sums[k * recover.p.channels + c];
-      total = accumulate ? total + sums[k] : sums[k];
+      double& total = gradients.sums[k * gradients.p.channels + c];
+      total = accumulate ? total + all[k] : all[k];
     }
     gradients(c);
   }
@@ -157,48 +191,31 @@ struct BnBackwardSums : ChannelOp<T, Recover::kInputs, 2, 3> {
 
 // dx = e * r * (g - sum(g) / M - h * sum(g * h) / M)
 template <class T, class Recover>
-struct BnBackwardApply : ChannelOp<T, Recover::kInputs, 1, 0> {
+struct BnBackwardApply : RecoveringOp<BnBackwardApply<T, Recover>, T, Recover, 0> {
   using A = Wide<T>;
-  struct Lane {
-    typename Recover::Lane constants;
-    A gain, mean_g, mean_gh;
-  };
-  Recover recover;
+  using Lane = typename BnBackwardApply::RecoveringOp::Lane;
   const double* sums;
   const double* moments;
 
-  BALLAST_INLINE Lane open(int64_t c, int64_t /*offset*/) const {
+  BALLAST_INLINE Lane open(int64_t c) const {
+    const auto constants = this->recover.open(c);
     const A count = A(moments[0]);
-    return {recover.open(c), recover.p.scale(c) * recover.p.r(c), A(sums[c]) / count,
-            A(sums[recover.p.channels + c]) / count};
+    return {constants, A(sums[c]) / count, A(sums[this->recover.p.channels + c]) / count * constants.unit};
   }
 
-  BALLAST_INLINE void step(Lane& lane, const A* in, A* out, int64_t position) const {
-    const Recovered<A> element = recover(lane.constants, in, position);
-    out[0] = lane.gain * (element.g - lane.mean_g - element.h * lane.mean_gh);
+  // Until complete(), mean_g holds the count.
+  BALLAST_INLINE Lane prepare(int64_t c) const { return {this->recover.open(c), A(moments[0]), 0}; }
+
+  template <class First>
+  BALLAST_INLINE void complete(Lane& lane, const First& /*first*/, const typename First::Lane& /*its_lane*/,
+                               const double* totals) const {
+    lane.slant = A(totals[1]) * lane.unit / lane.mean_g * lane.unit;
+    lane.mean_g = A(totals[0]) / lane.mean_g;
+  }
+
+  BALLAST_INLINE static A use(const Lane& lane, const Recovered<A>& element, A* /*sums*/) {
+    return element.g - lane.mean_g - element.deviation * lane.slant;
   }
 };
-
-// Calls f with the way to recover that suits `problem`, and the tensors that it reads.
-template <class T, class F>
-void with_recovery(const BnBackward& problem, F&& f) {
-  const BnFunction& function = problem.function;
-  const BnParameters<Wide<T>> p(function);
-  const T* dout = read<T>(problem.dout);
-  if (problem.out.defined() && !problem.invert) {
-    return f(FromInput<T, formula::LeakyRelu, true>{p}, dout, read<T>(problem.x), read<T>(problem.out));
-  }
-  with_activation(function.activation, [&]<class Activation>(Activation) {
-    if constexpr (!std::is_same_v<Activation, formula::Silu>) {
-      if (problem.invert) {
-        const int64_t length = function.spare.defined() ? function.spare.size(1) : 0;
-        const auto rounding = Wide<T>(Precision::of(dtype_of<T>()).rounding);
-        return f(FromOutput<T, Activation>{p, read<T>(function.spare), length, rounding}, dout,
-                 read<T>(problem.out));
-      }
-    }
-    f(FromInput<T, Activation, false>{p}, dout, read<T>(problem.x));
-  });
-}
 
 }  // namespace ballast::detail

@@ -31,6 +31,15 @@ struct Moments {
   }
 };
 
+template <class A>
+BALLAST_INLINE A inverse_deviation(double variance, double eps) {
+#ifdef __CUDA_ARCH__
+  return A(rsqrt(variance + eps));
+#else
+  return A(1 / std::sqrt(variance + eps));
+#endif
+}
+
 // Turns a channel's complete moments into its statistics, and updates its running moments.
 template <class A>
 struct Conclude {
@@ -61,26 +70,30 @@ struct Conclude {
 
   BALLAST_INLINE void operator()(const Moments& moments, int64_t channels, int64_t c) const {
     if (stats == nullptr) return;
+    // All reads come first, so that they wait for memory together.
+    const int64_t earlier = batches != nullptr && (c == 0 || cumulative) ? *batches : 0;
+    const A old_mean = running_mean != nullptr ? running_mean[c] : 0;
+    const A old_var = running_mean != nullptr ? running_var[c] : 0;
     const bool empty = moments.count == 0;
     const double variance = moments.squares / moments.count;
     stats[c] = empty ? 0 : A(moments.mean);
-    stats[channels + c] = empty ? 0 : A(1 / std::sqrt(variance + eps));
+    stats[channels + c] = empty ? 0 : inverse_deviation<A>(variance, eps);
     if (refuses(moments.count)) {
       faults->single_values = 1;
       return;
     }
     // In cumulative mode every channel reads the counter, so CountBatch advances it afterwards.
-    if (c == 0 && batches != nullptr && !cumulative) ++*batches;
+    if (c == 0 && batches != nullptr && !cumulative) *batches = earlier + 1;
     if (running_mean == nullptr || (empty && !nan_if_empty)) return;
-    const double weight = cumulative ? 1 / static_cast<double>(*batches + 1) : momentum;
+    const double weight = cumulative ? 1 / static_cast<double>(earlier + 1) : momentum;
     const double bessel = unbiased && moments.count > 1 ? moments.count / (moments.count - 1) : 1;
-    blend(running_mean[c], empty ? double{NAN} : moments.mean, weight);
-    blend(running_var[c], variance * bessel, weight);
+    running_mean[c] = blend(old_mean, empty ? double{NAN} : moments.mean, weight);
+    running_var[c] = blend(old_var, variance * bessel, weight);
   }
 
-  // The ends of the range do not read the side that they drop, which may be NaN.
-  BALLAST_INLINE static void blend(A& running, double value, double weight) {
-    if (weight != 0) running = A(weight == 1 ? value : (1 - weight) * running + weight * value);
+  // The ends of the range do not use the side that they drop, which may be NaN.
+  BALLAST_INLINE static A blend(A running, double value, double weight) {
+    return weight == 0 ? running : A(weight == 1 ? value : (1 - weight) * running + weight * value);
   }
 };
 
@@ -94,52 +107,61 @@ struct CountBatch {
   }
 };
 
-// One pass, yet centred: a lane sums deviations from a pivot of its own, and close() moves those sums, in
-// double, to a pivot that the whole channel shares, so that lanes can simply be added.
+// One pass, yet centred: it sums the deviations from a pivot, which is one of the channel's own values.
 template <class T>
 struct MeasureMoments : ChannelOp<T, 1, 0, 2> {
   using A = Wide<T>;
-  struct Lane {
-    A pivot, sum, squares;
-  };
-  ChannelGeometry geometry;
+  using Lane = A;
+  int64_t channels, inner;
+  double count;
+  int64_t samples[3];  // offsets from a channel's start
   double* moments;
   bool accumulate;
   Conclude<A> conclude;
 
-  BALLAST_INLINE double shared_pivot(int64_t c) const { return widen(this->inputs[0][c * geometry.inner]); }
-
-  // The median of the lane's first value and two others, since an outlier as the pivot would cost digits.
-  BALLAST_INLINE Lane open(int64_t c, int64_t offset) const {
-    const auto sample = [&](int64_t eighths) {
-      return widen(this->inputs[0][(geometry.outer * eighths / 8 * geometry.channels + c) * geometry.inner +
-                                   geometry.inner * eighths / 8]);
-    };
-    const A own = widen(this->inputs[0][offset]);
-    return {greater(lesser(own, sample(3)), lesser(greater(own, sample(3)), sample(5))), 0, 0};
-  }
-  BALLAST_INLINE void step(Lane& lane, const A* in, A* /*out*/, int64_t /*position*/) const {
-    const A deviation = in[0] - lane.pivot;
-    lane.sum += deviation;
-    lane.squares += deviation * deviation;
-  }
-
-  BALLAST_INLINE void close(const Lane& lane, int64_t c, int64_t n, double* sums) const {
-    const double shift = lane.pivot - shared_pivot(c);
-    sums[0] = lane.sum + static_cast<double>(n) * shift;
-    sums[1] = lane.squares + shift * (lane.sum + sums[0]);
-  }
-
-  BALLAST_INLINE void finish(int64_t c, const double* sums) const {
-    Moments result{static_cast<double>(geometry.outer * geometry.inner)};
-    if (result.count > 0) {
-      const double offset = sums[0] / result.count;
-      result.mean = shared_pivot(c) + offset;
-      result.squares = greater(sums[1] - offset * sums[0], 0.0);
+  MeasureMoments(const Tensor& x, const ChannelGeometry& geometry, const Tensor& results, bool more,
+                 const Conclude<A>& conclusion)
+      : ChannelOp<T, 1, 0, 2>{{read<T>(x)}},
+        channels(geometry.channels),
+        inner(geometry.inner),
+        count(static_cast<double>(geometry.outer * inner)),
+        moments(write<double>(results)),
+        accumulate(more),
+        conclude(conclusion) {
+    // Irrational fractions, so that the samples do not share a place in their images.
+    const double fractions[3] = {0.2360679775, 0.5772156649, 0.8284271247};
+    for (int i = 0; i < 3; ++i) {
+      const auto position = static_cast<int64_t>(count * fractions[i]);
+      samples[i] = count > 0 ? position / inner * channels * inner + position % inner : 0;
     }
-    if (accumulate) result = Moments::load(moments, geometry.channels, c).merged_with(result);
-    result.store(moments, geometry.channels, c);
-    conclude(result, geometry.channels, c);
+  }
+
+  // The median of three, since an outlier as the pivot would cost digits.
+  BALLAST_INLINE Lane open(int64_t c) const {
+    if (count == 0) return 0;
+    const T* start = this->inputs[0] + c * inner;
+    const A first = widen(start[samples[0]]);
+    const A second = widen(start[samples[1]]);
+    return greater(lesser(first, second), lesser(greater(first, second), widen(start[samples[2]])));
+  }
+
+  BALLAST_INLINE void step(Lane pivot, const A* in, A* /*out*/, A* sums) const {
+    const A deviation = in[0] - pivot;
+    sums[0] += deviation;
+    sums[1] += deviation * deviation;
+  }
+
+  BALLAST_INLINE Moments moments_of(Lane pivot, const double* totals) const {
+    if (count == 0) return {};
+    const double offset = totals[0] / count;
+    return {count, pivot + offset, greater(totals[1] - offset * totals[0], 0.0)};
+  }
+
+  BALLAST_INLINE void finish(int64_t c, Lane pivot, const double* totals) const {
+    Moments result = moments_of(pivot, totals);
+    if (accumulate) result = Moments::load(moments, channels, c).merged_with(result);
+    result.store(moments, channels, c);
+    conclude(result, channels, c);
   }
 };
 
@@ -169,7 +191,7 @@ struct StatsFromRunning {
 
   BALLAST_INLINE void operator()(int64_t c) const {
     stats[c] = mean[c];
-    stats[channels + c] = A(1 / std::sqrt(variance[c] + eps));
+    stats[channels + c] = inverse_deviation<A>(variance[c], eps);
   }
 };
 

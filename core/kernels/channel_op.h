@@ -5,32 +5,51 @@
 
 namespace ballast::detail {
 
+// Where a ReLU's output is above 0. If Exec::packs_masks(), that is a byte for each pack, with a bit for each
+// of its elements. Otherwise nothing is written, and the output itself is read.
+template <class T>
+struct Mask {
+  uint8_t* bits = nullptr;
+  const T* output = nullptr;
+};
+
 // The base of an op for Exec::channel_pass(), which streams up to kInputs tensors into up to kOutputs, and
 // forms kSums sums per channel in a fixed order. A null input reads as 0, a null output is dropped, and an
-// output may be an input. The executor deals each channel's values out to lanes, and the op defines:
+// output may be an input. The op defines:
 //
-//   Lane open(channel, offset)           the channel's constants and zeroed sums; the lane starts at `offset`
-//   void step(lane, in, out, position)   one element, in the wide type; `position` counts within the channel
-//   void close(lane, channel, n, sums)   the lane's sums after n > 0 steps, as doubles
-//   void finish(channel, sums)           once per channel, also an empty one, with the sums over all its
-//   lanes
+//   Lane open(channel)                   the channel's constants: at most 8 numbers
+//   void step(lane, in, out, sums)       one element, in the wide type
+//   void finish(channel, lane, totals)   if it has sums: once per channel, also an empty one
 //
-// An op without sums needs only the first two.
+// Exec::channel_passes(first, second) runs two, where the second's constants follow from the first's totals.
+// It may do so in one kernel that keeps the inputs on chip. So the first writes no outputs, its inputs are
+// the second's or their start, none is null, and the second has a way to its constants that skips memory:
+//
+//   Lane prepare(channel)                             those that do not depend on the first
+//   void complete(lane, first, first_lane, totals)    the rest
 template <class T, int In, int Out, int Sums>
 struct ChannelOp {
   using Element = T;
   static constexpr int kInputs = In;
   static constexpr int kOutputs = Out;
   static constexpr int kSums = Sums;
+  static constexpr bool kReadsMask = false;   // as in[kInputs], 0 or 1
+  static constexpr bool kWritesMask = false;  // whether out[0] is above 0
+  // If set, a lane for which rare(lane) holds takes rare_step(lane, in, out, sums, offset) instead of step().
+  static constexpr bool kHasRareLanes = false;
 
   const T* inputs[In] = {};
-  T* outputs[Out > 0 ? Out : 1] = {};
+  T* outputs[greater(Out, 1)] = {};
+  Mask<T> mask{};
 };
 
-// The offset of a channel's first element.
-BALLAST_INLINE int64_t channel_start(const ChannelGeometry& geometry, int64_t channel) {
-  if (geometry.batches == 1) return channel * geometry.inner;
-  return channel / geometry.channels * geometry.outer * geometry.channels + channel % geometry.channels;
+template <bool kMayBeRare, class Op, class A>
+BALLAST_INLINE void take_step(const Op& op, const typename Op::Lane& lane, const A* in, A* out, A* sums,
+                              [[maybe_unused]] int64_t offset) {
+  if constexpr (kMayBeRare) {
+    if (op.rare(lane)) return op.rare_step(lane, in, out, sums, offset);
+  }
+  op.step(lane, in, out, sums);
 }
 
 }  // namespace ballast::detail

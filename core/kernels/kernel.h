@@ -14,12 +14,15 @@
 //   Exec::for_each(n, f)               f(i) for each i < n, in any order
 //   Exec::for_each_team(n, length, f)  f(i, team), where a team shares a loop of `length` adjacent elements
 //   Exec::channel_pass(geometry, op)   a map and sums per channel; see channel_op.h
+//   Exec::channel_passes(geometry, first, second)
 //   Exec::faults()                     where kernels note bad input
 
 #ifdef __CUDACC__
 #define BALLAST_INLINE __host__ __device__ __forceinline__
+#define BALLAST_NOINLINE __host__ __device__ __noinline__
 #else
 #define BALLAST_INLINE [[gnu::always_inline]] inline
+#define BALLAST_NOINLINE [[gnu::noinline]]
 #endif
 
 #ifdef __CUDA_ARCH__
@@ -100,13 +103,37 @@ template <int N, class T>
 BALLAST_INLINE void store(T* to, const Pack<T, N>& pack) {
 #ifdef __CUDA_ARCH__
   if constexpr (sizeof(pack) == 16) {
-    *reinterpret_cast<uint4*>(to) = *reinterpret_cast<const uint4*>(&pack);
+    __stwb(reinterpret_cast<uint4*>(to), same_bits<uint4>(pack));  // an assignment may be split into four
   } else {
     *reinterpret_cast<Pack<T, N>*>(to) = pack;
   }
 #else
   memcpy(to, &pack, sizeof(pack));
 #endif
+}
+
+// Rounds wide values to the storage type. A GPU converts two at once.
+template <class T, int N>
+BALLAST_INLINE Pack<T, N> narrow(const Wide<T> (&values)[N]) {
+  Pack<T, N> pack;
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  if constexpr (sizeof(T) == 2 && N % 2 == 0) {
+    BALLAST_UNROLL
+    for (int i = 0; i < N; i += 2) {
+      auto& pair = *reinterpret_cast<uint32_t*>(&pack.at[i]);
+      if constexpr (std::is_same_v<T, Float16>) {
+        asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(values[i + 1]), "f"(values[i]));
+      } else {
+        asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(values[i + 1]), "f"(values[i]));
+      }
+    }
+  } else
+#endif
+  {
+    BALLAST_UNROLL
+    for (int i = 0; i < N; ++i) pack.at[i] = convert<T>(values[i]);
+  }
+  return pack;
 }
 
 template <class... T>
@@ -151,11 +178,15 @@ class Divisor {
 
   BALLAST_INLINE int64_t value() const { return value_; }
 
+  // For a number and a divisor below 2^31.
+  BALLAST_INLINE uint32_t quotient(uint32_t n) const {
+    return (static_cast<uint32_t>((uint64_t{n} * magic_) >> 32) + n) >> shift_;
+  }
+
   BALLAST_INLINE Result divide(int64_t n) const {
     if ((n | value_) >> 31 != 0) return {n / value_, n % value_};
     const auto small = static_cast<uint32_t>(n);
-    const uint32_t quotient = (static_cast<uint32_t>((uint64_t{small} * magic_) >> 32) + small) >> shift_;
-    return {quotient, small - quotient * static_cast<uint32_t>(value_)};
+    return {quotient(small), small - quotient(small) * static_cast<uint32_t>(value_)};
   }
 
  private:

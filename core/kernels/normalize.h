@@ -35,51 +35,52 @@ struct MeasureNorm : ChannelOp<T, 1, 0, 3> {
   static constexpr int kShift = kDouble ? 600 : 90;
   static constexpr A kUp = A(kDouble ? 0x1p600 : 0x1p90);
   static constexpr A kLarge = A(kDouble ? 0x1p400 : 0x1p40);
-  struct Lane {
-    A small, middling, large;
-  };
+  using Lane = int;
   Reciprocal<A>* divisors;
   bool squares;
   double eps;
   bool add_eps;
 
-  BALLAST_INLINE Lane open(int64_t /*vector*/, int64_t /*offset*/) const { return {}; }
+  BALLAST_INLINE Lane open(int64_t /*vector*/) const { return 0; }
 
-  BALLAST_INLINE void step(Lane& lane, const A* in, A* /*out*/, int64_t /*position*/) const {
+  BALLAST_INLINE void step(Lane /*unused*/, const A* in, A* /*out*/, A* sums) const {
     const A size = std::fabs(in[0]);
     const bool large = size > kLarge;
     const bool small = size < 1 / kLarge;
     const A scaled = size * (large ? 1 / kUp : small ? kUp : 1);
     const A term = squares ? scaled * scaled : scaled;
-    lane.small += small ? term : 0;
-    lane.middling += small || large ? 0 : term;
-    lane.large += large ? term : 0;
+    sums[0] += small ? term : 0;
+    sums[1] += small || large ? 0 : term;
+    sums[2] += large ? term : 0;
   }
 
-  BALLAST_INLINE void close(const Lane& lane, int64_t /*vector*/, int64_t /*n*/, double* sums) const {
-    sums[0] = lane.small;
-    sums[1] = lane.middling;
-    sums[2] = lane.large;
+  BALLAST_INLINE Reciprocal<A> divisor(const double* totals) const {
+    const double middling = squares ? std::sqrt(totals[1] + (add_eps ? eps : 0)) : totals[1];
+    const bool ordinary =
+        totals[2] == 0 && totals[1] > 0x1p-20 && middling < 0x1p60 && (add_eps || middling >= eps);
+    return ordinary && !kDouble ? Reciprocal<A>{1, 1 / A(middling)}
+                                : any_divisor(totals[0], totals[1], totals[2]);
   }
 
-  BALLAST_INLINE void finish(int64_t vector, const double* sums) const {
+  BALLAST_NOINLINE Reciprocal<A> any_divisor(double small, double middling, double large) const {
     // The norm is mantissa * 2^exponent, at the scale of the highest sum in use.
     const int power = squares ? 2 : 1;
-    const int exponent = sums[2] != 0 ? kShift : sums[1] != 0 ? 0 : -kShift;
-    const double total = exponent > 0    ? sums[2] + std::ldexp(sums[1], -power * kShift)
-                         : exponent == 0 ? sums[1] + std::ldexp(sums[0], -power * kShift)
-                                         : sums[0];
+    const int exponent = large != 0 ? kShift : middling != 0 ? 0 : -kShift;
+    const double total = exponent > 0    ? large + std::ldexp(middling, -power * kShift)
+                         : exponent == 0 ? middling + std::ldexp(small, -power * kShift)
+                                         : small;
     const double mantissa = squares ? std::sqrt(total) : total;
     const double floor = add_eps ? std::sqrt(eps) : eps;
     const double scaled_floor = std::ldexp(floor, -exponent);
-    if (add_eps && std::isfinite(scaled_floor)) {
-      divisors[vector] = Reciprocal<A>::of(
-          mantissa == mantissa ? std::hypot(mantissa, scaled_floor) : mantissa, exponent, false);
-    } else if (mantissa < scaled_floor) {
-      divisors[vector] = Reciprocal<A>::of(floor, 0, true);
-    } else {
-      divisors[vector] = Reciprocal<A>::of(mantissa, exponent, false);
-    }
+    if (add_eps && std::isfinite(scaled_floor))
+      return Reciprocal<A>::of(mantissa == mantissa ? std::hypot(mantissa, scaled_floor) : mantissa, exponent,
+                               false);
+    return mantissa < scaled_floor ? Reciprocal<A>::of(floor, 0, true)
+                                   : Reciprocal<A>::of(mantissa, exponent, false);
+  }
+
+  BALLAST_INLINE void finish(int64_t vector, Lane /*unused*/, const double* totals) const {
+    divisors[vector] = divisor(totals);
   }
 };
 
@@ -89,8 +90,13 @@ struct DivideByNorm : ChannelOp<T, 1, 1, 0> {
   using Lane = Reciprocal<A>;
   const Lane* divisors;
 
-  BALLAST_INLINE Lane open(int64_t vector, int64_t /*offset*/) const { return divisors[vector]; }
-  BALLAST_INLINE void step(Lane& lane, const A* in, A* out, int64_t /*position*/) const {
+  BALLAST_INLINE Lane open(int64_t vector) const { return divisors[vector]; }
+  BALLAST_INLINE Lane prepare(int64_t /*vector*/) const { return {}; }
+  BALLAST_INLINE void complete(Lane& lane, const MeasureNorm<T>& first, int /*unused*/,
+                               const double* totals) const {
+    lane = first.divisor(totals);
+  }
+  BALLAST_INLINE void step(const Lane& lane, const A* in, A* out, A* /*sums*/) const {
     out[0] = lane.times(in[0]);
   }
 };
@@ -99,26 +105,29 @@ struct DivideByNorm : ChannelOp<T, 1, 1, 0> {
 template <class T>
 struct ProjectOnOutput : ChannelOp<T, 2, 0, 1> {
   using A = Wide<T>;
-  struct Lane {
-    Reciprocal<A> divisor;
-    A sum;
-  };
-  const Reciprocal<A>* divisors;
+  using Lane = Reciprocal<A>;
+  const Lane* divisors;
   A* projections;
 
-  BALLAST_INLINE Lane open(int64_t vector, int64_t /*offset*/) const { return {divisors[vector], 0}; }
-  BALLAST_INLINE void step(Lane& lane, const A* in, A* /*out*/, int64_t /*position*/) const {
-    lane.sum += lane.divisor.times(in[1]) * in[0];
+  BALLAST_INLINE Lane open(int64_t vector) const { return divisors[vector]; }
+  BALLAST_INLINE void step(const Lane& divisor, const A* in, A* /*out*/, A* sums) const {
+    sums[0] += divisor.times(in[1]) * in[0];
   }
-  BALLAST_INLINE void close(const Lane& lane, int64_t /*vector*/, int64_t /*n*/, double* sums) const {
-    sums[0] = lane.sum;
+  BALLAST_INLINE static A projection(const Lane& divisor, const double* totals) {
+    return divisor.clamped() ? 0 : A(totals[0]);
   }
-  BALLAST_INLINE void finish(int64_t vector, const double* sums) const {
-    projections[vector] = divisors[vector].clamped() ? 0 : A(sums[0]);
+  BALLAST_INLINE void finish(int64_t vector, const Lane& divisor, const double* totals) const {
+    projections[vector] = projection(divisor, totals);
   }
 };
 
 // dx = (dy - u * projection) / d, where u is y for L2 and the sign of x for L1.
+template <class A>
+BALLAST_INLINE A normalize_gradient(A dy, A x, Reciprocal<A> divisor, A projection, bool squares) {
+  const A u = squares ? divisor.times(x) : x > 0 ? A{1} : x < 0 ? A{-1} : A{0};
+  return divisor.times(dy - u * projection);
+}
+
 template <class T>
 struct NormalizeGradient : ChannelOp<T, 2, 1, 0> {
   using A = Wide<T>;
@@ -130,24 +139,26 @@ struct NormalizeGradient : ChannelOp<T, 2, 1, 0> {
   const A* projections;
   bool squares;
 
-  BALLAST_INLINE Lane open(int64_t vector, int64_t /*offset*/) const {
-    return {divisors[vector], projections[vector]};
+  BALLAST_INLINE Lane open(int64_t vector) const { return {divisors[vector], projections[vector]}; }
+  BALLAST_INLINE Lane prepare(int64_t /*vector*/) const { return {}; }
+  BALLAST_INLINE void complete(Lane& lane, const ProjectOnOutput<T>& first, const Reciprocal<A>& divisor,
+                               const double* totals) const {
+    lane = {divisor, first.projection(divisor, totals)};
   }
-  BALLAST_INLINE void step(Lane& lane, const A* in, A* out, int64_t /*position*/) const {
-    const A u = squares ? lane.divisor.times(in[1]) : A(int(in[1] > 0) - int(in[1] < 0));
-    out[0] = lane.divisor.times(in[0] - u * lane.projection);
+  BALLAST_INLINE void step(const Lane& lane, const A* in, A* out, A* /*sums*/) const {
+    out[0] = normalize_gradient(in[0], in[1], lane.divisor, lane.projection, squares);
   }
 };
 
 template <class Exec>
-struct NormalizeKernels final : NormalizeBackend {
+struct NormalizeKernels : NormalizeBackend {
   void forward(const Tensor& y, const Normalization& problem) const override {
     with_float_type(y.dtype(), [&]<class T>(T) {
       auto* divisors = static_cast<Reciprocal<Wide<T>>*>(write_bytes(problem.divisors));
       const T* x = read<T>(problem.x);
-      Exec::channel_pass(problem.geometry,
-                         MeasureNorm<T>{{{x}}, divisors, problem.p == 2, problem.eps, problem.add_eps});
-      Exec::channel_pass(problem.geometry, DivideByNorm<T>{{{x}, {write<T>(y)}}, divisors});
+      Exec::channel_passes(problem.geometry,
+                           MeasureNorm<T>{{{x}}, divisors, problem.p == 2, problem.eps, problem.add_eps},
+                           DivideByNorm<T>{{{x}, {write<T>(y)}}, divisors});
     });
   }
 
@@ -157,9 +168,8 @@ struct NormalizeKernels final : NormalizeBackend {
       const auto* divisors = static_cast<const Reciprocal<Wide<T>>*>(read_bytes(problem.divisors));
       auto* projections = write<Wide<T>>(scratch);
       const T* x = read<T>(problem.x);
-      Exec::channel_pass(problem.geometry, ProjectOnOutput<T>{{{read<T>(dy), x}}, divisors, projections});
-      Exec::channel_pass(
-          problem.geometry,
+      Exec::channel_passes(
+          problem.geometry, ProjectOnOutput<T>{{{read<T>(dy), x}}, divisors, projections},
           NormalizeGradient<T>{{{read<T>(dy), x}, {write<T>(dx)}}, divisors, projections, problem.p == 2});
     });
   }

@@ -99,32 +99,28 @@ struct AdamWUpdate {
 template <class A>
 struct MuonNorms : ChannelOp<A, 3, 1, 2> {
   struct Lane {
-    A direction, weight, momentum;
+    A momentum;
     bool nesterov, skipped;
   };
 
   Scalars group;
   double* squares;
 
-  BALLAST_INLINE Lane open(int64_t /*channel*/, int64_t /*offset*/) const {
-    return {0, 0, A(group.settings[kMomentum]), group.settings[kNesterov] != 0, group.skipped()};
+  BALLAST_INLINE Lane open(int64_t /*channel*/) const {
+    return {A(group.settings[kMomentum]), group.settings[kNesterov] != 0, group.skipped()};
   }
 
-  BALLAST_INLINE void step(Lane& lane, const A* in, A* out, int64_t /*position*/) const {
+  BALLAST_INLINE void step(const Lane& lane, const A* in, A* out, A* sums) const {
     A velocity = in[1];
     const A direction = with_momentum(in[0], velocity, lane.momentum, lane.nesterov);
     out[0] = lane.skipped ? in[1] : velocity;
-    lane.direction += direction * direction;
-    lane.weight += in[2] * in[2];
+    sums[0] += direction * direction;
+    sums[1] += in[2] * in[2];
   }
 
-  BALLAST_INLINE void close(const Lane& lane, int64_t /*channel*/, int64_t /*n*/, double* sums) const {
-    sums[0] = lane.direction;
-    sums[1] = lane.weight;
-  }
-  BALLAST_INLINE void finish(int64_t /*channel*/, const double* sums) const {
-    squares[0] = sums[0];
-    squares[1] = sums[1];
+  BALLAST_INLINE void finish(int64_t /*channel*/, const Lane& /*lane*/, const double* totals) const {
+    squares[0] = totals[0];
+    squares[1] = totals[1];
   }
 };
 

@@ -12,8 +12,8 @@ struct PreluForward : ChannelOp<T, 1, 1, 0> {
   using Lane = A;
   const A* slopes;
 
-  BALLAST_INLINE Lane open(int64_t channel, int64_t /*offset*/) const { return slopes[channel]; }
-  BALLAST_INLINE void step(Lane& slope, const A* in, A* out, int64_t /*position*/) const {
+  BALLAST_INLINE Lane open(int64_t channel) const { return slopes[channel]; }
+  BALLAST_INLINE void step(Lane slope, const A* in, A* out, A* /*sums*/) const {
     out[0] = formula::rectify(in[0], slope);
   }
 };
@@ -23,23 +23,18 @@ struct PreluForward : ChannelOp<T, 1, 1, 0> {
 template <class T>
 struct PreluBackward : ChannelOp<T, 2, 1, 1> {
   using A = Wide<T>;
-  struct Lane {
-    A slope, sum;
-  };
+  using Lane = A;
   const A* slopes;
   A* dslopes;
   bool zero_is_positive;
 
-  BALLAST_INLINE Lane open(int64_t channel, int64_t /*offset*/) const { return {slopes[channel], 0}; }
-  BALLAST_INLINE void step(Lane& lane, const A* in, A* out, int64_t /*position*/) const {
-    out[0] = formula::rectify_gradient(in[0], formula::on_positive_side(in[1], zero_is_positive), lane.slope);
-    lane.sum += in[1] > 0 ? 0 : in[1] * in[0];
+  BALLAST_INLINE Lane open(int64_t channel) const { return slopes[channel]; }
+  BALLAST_INLINE void step(Lane slope, const A* in, A* out, A* sums) const {
+    out[0] = formula::rectify_gradient(in[0], formula::on_positive_side(in[1], zero_is_positive), slope);
+    sums[0] += in[1] > 0 ? 0 : in[1] * in[0];
   }
-  BALLAST_INLINE void close(const Lane& lane, int64_t /*channel*/, int64_t /*n*/, double* sums) const {
-    sums[0] = lane.sum;
-  }
-  BALLAST_INLINE void finish(int64_t channel, const double* sums) const {
-    if (dslopes != nullptr) dslopes[channel] = A(sums[0]);
+  BALLAST_INLINE void finish(int64_t channel, Lane /*slope*/, const double* totals) const {
+    if (dslopes != nullptr) dslopes[channel] = A(totals[0]);
   }
 };
 

@@ -7,17 +7,14 @@ namespace ballast::detail {
 template <class T>
 struct ChannelSum : ChannelOp<T, 1, 0, 1> {
   using A = Wide<T>;
-  using Lane = A;
+  using Lane = int;
   A* result;
   double scale;
 
-  BALLAST_INLINE Lane open(int64_t /*channel*/, int64_t /*offset*/) const { return 0; }
-  BALLAST_INLINE void step(Lane& lane, const A* in, A* /*out*/, int64_t /*position*/) const { lane += in[0]; }
-  BALLAST_INLINE void close(const Lane& lane, int64_t /*channel*/, int64_t /*n*/, double* sums) const {
-    sums[0] = lane;
-  }
-  BALLAST_INLINE void finish(int64_t channel, const double* sums) const {
-    result[channel] = A(scale * sums[0]);
+  BALLAST_INLINE Lane open(int64_t /*channel*/) const { return 0; }
+  BALLAST_INLINE void step(Lane /*unused*/, const A* in, A* /*out*/, A* sums) const { sums[0] += in[0]; }
+  BALLAST_INLINE void finish(int64_t channel, Lane /*unused*/, const double* totals) const {
+    result[channel] = A(scale * totals[0]);
   }
 };
 
@@ -27,10 +24,8 @@ struct AddBias : ChannelOp<T, 1, 1, 0> {
   using Lane = A;
   const A* bias;
 
-  BALLAST_INLINE Lane open(int64_t channel, int64_t /*offset*/) const { return bias[channel]; }
-  BALLAST_INLINE void step(Lane& lane, const A* in, A* out, int64_t /*position*/) const {
-    out[0] = in[0] + lane;
-  }
+  BALLAST_INLINE Lane open(int64_t channel) const { return bias[channel]; }
+  BALLAST_INLINE void step(Lane lane, const A* in, A* out, A* /*sums*/) const { out[0] = in[0] + lane; }
 };
 
 template <class A>

@@ -79,11 +79,11 @@ TEST_CASE("a pool keeps its blocks to itself until it is closed") {
   CHECK(allocator.allocate(100).data == inside.data);
 }
 
-TEST_CASE("without its cache the allocator takes exact sizes, and returns them at once") {
+TEST_CASE("without its cache the allocator rounds to 16 bytes only, and returns blocks at once") {
   SmallRuntime runtime;
   Allocator allocator(runtime, Device::CUDA, false);
   const Block block = allocator.allocate(77);
-  CHECK(runtime.used == 77);
+  CHECK(runtime.used == 80);
   allocator.release(block);
   CHECK(runtime.used == 0);
 }

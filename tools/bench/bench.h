@@ -34,3 +34,4 @@ void bench_layers(Bench& bench);
 void bench_random_layers(Bench& bench);
 void bench_parts(Bench& bench);
 void bench_loader(Bench& bench);
+void bench_models(Bench& bench);

@@ -1,0 +1,35 @@
+// Whole training steps of ResNets: channels-last, bfloat16 over float32 weights, and SGD with momentum.
+#include "bench.h"
+
+using namespace ballast;
+
+void bench_models(Bench& bench) {
+  struct Model {
+    std::string name;
+    ResNet (*make)(int64_t);
+    int64_t classes, batch, size;
+  };
+  const bool gpu = bench.device == Device::CUDA;
+  const int64_t batch = gpu ? 256 : 8;
+  bench.table.row({"model", "ms", "peak_mib"});
+  for (const Model& model : {Model{"resnet20", resnet20, 10, 128, 32},
+                             {"resnet18", resnet18, 1000, batch, 224},
+                             {"resnet50", resnet50, 1000, batch, 224}}) {
+    if (!bench.wants(model.name)) continue;
+    ResNet net = model.make(model.classes);
+    net.to(bench.device).to(Layout::ChannelsLast);
+    SGD sgd(net.parameters(), {.lr = 0.01, .momentum = 0.9});
+    MixedPrecision amp(net, gpu ? DType::BFloat16 : DType::Float32);
+    const Tensor x =
+        randn({model.batch, 3, model.size, model.size}, {DType::Float32, bench.device, Layout::ChannelsLast});
+    const Tensor labels = randint(0, 10, {model.batch}, {DType::Int64, bench.device});
+    reset_peak_memory(bench.device);
+    const double us = replay_us(bench.device, [&] {
+      Tape tape;
+      tape.backward(amp.scale(cross_entropy(amp(x), labels)));
+      amp.step({sgd});
+    });
+    bench.table.row({model.name, fixed(us / 1000, 2), std::to_string(memory_stats(bench.device).peak >> 20)});
+    empty_cache(bench.device);
+  }
+}

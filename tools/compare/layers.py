@@ -1,0 +1,125 @@
+"""Times PyTorch, eager and compiled, on the rows of `ballast-bench layers`, and writes a table and a chart."""
+
+import argparse
+import csv
+import math
+import statistics
+import subprocess
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+import torch.nn.functional as F
+from chart import bar_chart
+
+Row = dict[str, str]
+Tensors = dict[str, torch.Tensor]
+TYPES = {"f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32}
+
+
+def forward(op: str, t: Tensors) -> torch.Tensor:
+    x = t["x"]
+    if op.startswith("l"):
+        return F.normalize(x, p=int(op[1]), dim=1)
+    if op.startswith("prelu"):
+        slope = t["weight"].to(x.dtype)
+        return F.prelu(x.flatten(1), slope).view_as(x) if op == "prelu_element" else F.prelu(x, slope)
+    y = F.batch_norm(x, t["mean"], t["var"], t["weight"], t["bias"], training=is_training(op))
+    if "side" in t:
+        return y.add_(t["side"]).relu_()
+    return F.leaky_relu_(y) if op == "abn_leaky" else y
+
+
+def is_training(op: str) -> bool:
+    return op.endswith("_train") or op == "abn_leaky"
+
+
+def make_call(row: Row, device: str, function: Callable[[str, Tensors], torch.Tensor]) -> Callable[[], object]:
+    op, shape = row["op"], [int(size) for size in row["shape"].split("x")]
+    layout = torch.channels_last if row["layout"] == "nhwc" else torch.contiguous_format
+
+    def data() -> torch.Tensor:
+        return torch.randn(shape, dtype=TYPES[row["dtype"]], device=device).contiguous(memory_format=layout)
+
+    t = {"x": data(), **({"side": data()} if "_add_" in op else {})}
+    count = {"prelu_scalar": 1, "prelu_element": math.prod(shape[1:])}.get(op, shape[1])
+    state = [] if op.startswith("l") else ["weight"] if op.startswith("prelu") else ["weight", "bias", "mean", "var"]
+    t |= {name: torch.rand(count, device=device) + 0.5 for name in state}
+    if "infer" in op:
+        return lambda: function(op, t)
+    leaves = [x.requires_grad_() for name, x in t.items() if name not in ("mean", "var")]
+    dy = data()
+    return lambda: (y := function(op, t), torch.autograd.grad(y, leaves, dy))
+
+
+def microseconds(row: Row, device: str, compiled: bool) -> float:
+    """By ballast-bench's method: sets of tensors in turn, replayed from a graph on a GPU, and the median of 15."""
+    torch.compiler.reset()
+    function = torch.compile(forward, dynamic=False) if compiled else forward
+    size = math.prod(int(n) for n in row["shape"].split("x")) * TYPES[row["dtype"]].itemsize
+    calls = [make_call(row, device, function) for _ in range(min(max(math.ceil(2**28 / size), 2), 64))]
+    results: list[object] = [None] * len(calls)
+
+    def step() -> None:
+        for i, call in enumerate(calls):
+            results[i] = None
+            results[i] = call()
+
+    step()
+    run = step
+    if device == "cuda":
+        results[:] = [None] * len(calls)
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            step()
+        run = graph.replay
+    times = []
+    for _ in range(18):
+        start = time.perf_counter()
+        run()
+        if device == "cuda":
+            torch.cuda.synchronize()
+        times.append(time.perf_counter() - start)
+    return 1e6 * statistics.median(times[3:]) / len(calls)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("programs", type=Path)
+    parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu", choices=["cpu", "cuda"])
+    parser.add_argument("--filter", default="", help="only the rows that hold this text")
+    parser.add_argument("--eager", action="store_true", help="leave out torch.compile")
+    parser.add_argument("--out", default="layers", help="writes OUT.csv and OUT.svg")
+    flags = parser.parse_args()
+    command = [flags.programs / "ballast-bench", "layers", "--device", flags.device, "--filter", flags.filter]
+    bench = subprocess.run(command, check=True, capture_output=True, text=True)
+    rows = list(csv.DictReader(bench.stdout.splitlines()))
+    if not rows:
+        parser.error(f"no row holds '{flags.filter}'")
+
+    bars, gains = {}, []
+    modes = {"eager_us": False} | ({} if flags.eager else {"compiled_us": True})
+    for row in rows:
+        row |= {name: f"{microseconds(row, flags.device, compiled):.1f}" for name, compiled in modes.items()}
+        print(*row.values(), sep=",", flush=True)
+        ours, theirs, floor = float(row["us"]), min(float(row[name]) for name in modes), float(row["floor_us"])
+        bars[" ".join(list(row.values())[:4])] = (ours / floor, theirs / floor)
+        gains.append((is_training(row["op"]), theirs / ours, ours / floor))
+    for name, training in (("training BN", True), ("the other rows", False)):
+        if chosen := [gain for gain in gains if gain[0] == training]:
+            speed, over = (statistics.geometric_mean(gain[k] for gain in chosen) for k in (1, 2))
+            print(f"{name}: {speed:.2f} times as fast as PyTorch, and {over:.2f} times the floor")
+
+    with open(f"{flags.out}.csv", "w", newline="") as table:
+        writer = csv.DictWriter(table, rows[0], lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(rows)
+    title = f"Time over the memory floor, on {bench.stderr.splitlines()[0]}"
+    peer = f"PyTorch {torch.__version__.split('+')[0]}" + ("" if flags.eager else ", the faster of eager and compiled")
+    Path(f"{flags.out}.svg").write_text(bar_chart(title, ("Ballast", peer), bars))
+
+
+if __name__ == "__main__":
+    with torch.cuda.stream(torch.cuda.Stream() if torch.cuda.is_available() else None):  # graphs need a side stream
+        main()
