@@ -4,6 +4,8 @@
 #include <ballast/autograd/tape.h>
 #include <ballast/core/backend/convolution.h>
 #include <ballast/core/detail/check.h>
+#include <ballast/core/detail/lanes.h>
+#include <ballast/core/detail/tensor_impl.h>
 
 #include <algorithm>
 
@@ -22,6 +24,54 @@ void convolve(ConvolutionPass pass, const Tensor& x, const Tensor& w, const Tens
   backend<ConvolutionBackend>(x.device())
       .convolve(pass, {x, w, y, options.stride, options.padding, options.dilation, options.groups});
 }
+
+struct ConvolutionNode {
+  Conv2dOptions options;
+  Shape x_shape, w_shape;
+  TensorOptions w_options;
+
+  Tensors operator()(const Backward& context) const {
+    const Tensor& dy = context.grad();
+    Tensors gradients(2);
+    // Nothing in backward waits for a weight's gradient. Small layers leave most of a GPU idle, so several
+    // may lag behind; a large one must give back its memory before the next allocates.
+    constexpr int64_t kSmallBytes = 4 << 20;
+    join_lane(dy.device(), 0);
+    if (context.needs(1)) {
+      run_beside(dy.device(), dy.device() == Device::CUDA && dy.nbytes() <= kSmallBytes ? next_lane() : 0,
+                 [&] {
+                   const Tensor dw = empty(w_shape, dy.options());
+                   convolve(ConvolutionPass::WeightGradient, context.saved(0), dw, dy, options);
+                   gradients[1] = dw.to(w_options);
+                 });
+    }
+    if (context.needs(0) && !add_to_partial(context)) {
+      gradients[0] = empty(x_shape, dy.options());
+      convolve(ConvolutionPass::InputGradient, gradients[0], context.saved(1), dy, options);
+    }
+
+    return gradients;
+  }
+
+  // Where a network branches, this saves writing a second gradient and reading it back.
+  bool add_to_partial(const Backward& context) const {
+    const Convolution problem{context.partial_gradient(0),
+                              context.saved(1),
+                              context.grad(),
+                              options.stride,
+                              options.padding,
+                              options.dilation,
+                              options.groups,
+                              true};
+    if (!problem.x.defined() || problem.x.numel() == 0 || problem.y.numel() == 0 ||
+        impl(problem.x).offset % 16 != 0)
+      return false;
+    const auto& kernels = backend<ConvolutionBackend>(problem.x.device());
+    if (!kernels.can_add(ConvolutionPass::InputGradient, problem)) return false;
+    kernels.convolve(ConvolutionPass::InputGradient, problem);
+    return true;
+  }
+};
 
 Shape output_shape(const Tensor& x, const Tensor& weight, const Conv2dOptions& options) {
   expect(x.rank() == 4 && weight.rank() == 4, "conv2d",
@@ -68,17 +118,11 @@ Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias, const C
   check_options("conv2d", options);
   const Shape shape = output_shape(x, weight, options);
   check_bias("conv2d", bias, shape[1], x);
-  const Tensor w = weight.to(x.options());
+  const Tensor w = weight.detach().to(x.options());
   Tensor y = empty(shape, x.options());
   convolve(ConvolutionPass::Output, x, w, y, options);
-  y = record("conv2d", {x, w}, y, {needs_grad(w) ? x : Tensor(), needs_grad(x) ? w : Tensor()},
-             [options, x_shape = x.shape(), w_shape = w.shape()](const Backward& c) {
-               const Tensor dw = c.needs(1) ? empty(w_shape, c.grad().options()) : Tensor();
-               if (c.needs(1)) convolve(ConvolutionPass::WeightGradient, c.saved(0), dw, c.grad(), options);
-               const Tensor dx = c.needs(0) ? empty(x_shape, c.grad().options()) : Tensor();
-               if (c.needs(0)) convolve(ConvolutionPass::InputGradient, dx, c.saved(1), c.grad(), options);
-               return Tensors{dx, dw};
-             });
+  y = record("conv2d", {x, weight}, y, {needs_grad(weight) ? x : Tensor(), needs_grad(x) ? w : Tensor()},
+             ConvolutionNode{options, x.shape(), weight.shape(), weight.options()});
   return add_bias("conv2d", y, bias);
 }
 

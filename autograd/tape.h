@@ -61,6 +61,9 @@ class Backward {
   const Tensor& grad(size_t output = 0) const { return grads_.at(output); }
   /// A tensor like grad() to write a result to: grad() itself if nobody else holds it, otherwise a new one.
   Tensor grad_buffer(size_t output = 0) const;
+  /// The gradient that later ops have already given an input, if it may be changed; otherwise undefined. An
+  /// op can add its own to that in place, and then leaves that input's gradient undefined.
+  const Tensor& partial_gradient(size_t input) const { return partials_.at(input); }
   /// A tensor that the op saved.
   const Tensor& saved(size_t index) const { return saved_.at(index); }
   /// Whether an input's gradient is wanted. If not, it may be left undefined.
@@ -72,6 +75,7 @@ class Backward {
   Tensors saved_;
   std::vector<bool> owned_;
   std::vector<bool> needs_;
+  Tensors partials_;
 };
 
 /// Returns one gradient per input. It should get tensors from Backward::saved(), not capture them.

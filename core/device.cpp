@@ -2,6 +2,7 @@
 #include <ballast/core/detail/allocator.h>
 #include <ballast/core/detail/capture.h>
 #include <ballast/core/detail/check.h>
+#include <ballast/core/detail/lanes.h>
 #include <ballast/core/device.h>
 #include <ballast/core/log.h>
 
@@ -84,14 +85,25 @@ std::string device_name(Device device) { return runtime(device).name(); }
 
 void synchronize(Device device) {
   if (device == Device::CUDA) expect_not_capturing("synchronize", "wait for the GPU");
+  if (device == Device::CUDA) join_lanes();
   report(runtime(device).finish());
 }
 
-MemoryStats memory_stats(Device device) { return Allocator::of(device).stats(); }
+namespace {
 
-void reset_peak_memory(Device device) { Allocator::of(device).reset_peak(); }
+// With nothing held back by jobs on other lanes.
+Allocator& settled_allocator(Device device) {
+  if (device == Device::CUDA) join_lanes();
+  return Allocator::of(device);
+}
 
-void empty_cache(Device device) { Allocator::of(device).empty_cache(); }
+}  // namespace
+
+MemoryStats memory_stats(Device device) { return settled_allocator(device).stats(); }
+
+void reset_peak_memory(Device device) { settled_allocator(device).reset_peak(); }
+
+void empty_cache(Device device) { settled_allocator(device).empty_cache(); }
 
 void set_math_options(const MathOptions& options) { the_math_options = options; }
 

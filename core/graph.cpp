@@ -1,6 +1,7 @@
 #include <ballast/core/backend/runtime.h>
 #include <ballast/core/detail/capture.h>
 #include <ballast/core/detail/check.h>
+#include <ballast/core/detail/lanes.h>
 #include <ballast/core/detail/repetition.h>
 #include <ballast/core/graph.h>
 
@@ -75,15 +76,32 @@ Graph::Graph(Device device, const std::function<void()>& step) {
   if (detail::Capture::forbidden) device = Device::CPU;
   detail::Runtime& runtime = detail::runtime(device);
   detail::random_state(device);  // made inside the capture, it would restart at every replay
-  if (device == Device::CUDA) capture_ = std::make_shared<detail::Capture>();
-  launch_ = runtime.capture(step);
-  if (capture_) capture_->stop();
+  if (device == Device::CPU) {
+    launch_ = runtime.capture(step);
+    return;
+  }
+  // A capture can neither wait for a job from before it, nor end while one of its own is apart.
+  detail::join_lanes();
+  capture_ = std::make_shared<detail::Capture>();
+  launch_ = runtime.capture([&] {
+    try {
+      step();
+    } catch (...) {
+      detail::join_lanes();
+      throw;
+    }
+    detail::join_lanes();
+  });
+  capture_->stop();
 }
 
 void Graph::replay() const {
   detail::expect(launch_ != nullptr, "Graph::replay", "this graph has been moved from");
   detail::expect_not_capturing("Graph::replay", "replay");
-  if (capture_) capture_->prepare_replay();
+  if (capture_) {
+    detail::join_lanes();
+    capture_->prepare_replay();
+  }
   launch_();
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <ballast/core/backend/runtime.h>
+#include <ballast/core/detail/lanes.h>
 #include <ballast/cuda/card_limits.h>
 #include <ballast/cuda/stream.h>
 
@@ -11,7 +12,10 @@ namespace ballast::detail {
 struct CudaContext {
   int ordinal = 0;
   cudaDeviceProp properties{};
-  cudaStream_t stream = nullptr;
+  mutable cudaStream_t stream = nullptr;  // that of the lane in use
+  mutable int lane = kMainLane;
+  cudaStream_t lane_streams[1 + kLanes] = {};  // the main one first
+  cudaEvent_t handover = nullptr;
   cudaStream_t side_stream = nullptr;  // for timing convolution plans, which must run even during a capture
   Faults* faults = nullptr;            // on the device
   Faults* faults_on_host = nullptr;    // pinned

@@ -14,6 +14,9 @@ struct CudaConvolution final : ConvolutionBackend {
   }
 
 #ifdef BALLAST_WITH_CUDNN
+  bool can_add(ConvolutionPass pass, const Convolution& problem) const override {
+    return cudnn_supports(pass, problem);
+  }
   std::string plans() const override { return cudnn_plans(); }
   void adopt_plans(const std::string& plans) const override { adopt_cudnn_plans(plans); }
 #endif

@@ -13,7 +13,7 @@
 namespace ballast::detail {
 namespace {
 
-constexpr size_t kTimedPlans = 12;
+constexpr size_t kTimedPlans = 20;
 constexpr double kLeastFlopsToTime = 1e8;  // below this every plan takes about as long as its launch
 
 cudnnHandle_t make_handle(cudaStream_t stream) {
@@ -82,10 +82,10 @@ class Planner {
 
   const std::optional<CudnnPlan>& plan(ConvolutionPass pass, const Convolution& p) {
     const MathOptions math = math_options();
-    const std::string key =
-        text("pass ", static_cast<int>(pass), " ", p.x.dtype(), " ", p.x.layout(), " ", p.x.shape(), " ",
-             p.w.shape(), " stride ", p.stride, " padding ", p.padding, " dilation ", p.dilation,
-             math.tf32 ? " tf32" : "", math.nondeterministic ? " nondeterministic" : "");
+    const std::string key = text("pass ", static_cast<int>(pass), " ", p.x.dtype(), " ", p.x.layout(), " ",
+                                 p.x.shape(), " ", p.w.shape(), " stride ", p.stride, " padding ", p.padding,
+                                 " dilation ", p.dilation, p.adds ? " adds" : "", math.tf32 ? " tf32" : "",
+                                 math.nondeterministic ? " nondeterministic" : "");
     const auto known = plans_.find(key);
     return known != plans_.end() ? known->second : plans_.emplace(key, choose(key, pass, p)).first->second;
   }
@@ -147,11 +147,15 @@ class Planner {
 
 }  // namespace
 
+bool cudnn_supports(ConvolutionPass pass, const Convolution& problem) {
+  return problem.x.dtype() != DType::Float64 && !environment_flag("BALLAST_NO_CUDNN") &&
+         Planner::get().plan(pass, problem);
+}
+
 bool convolve_with_cudnn(ConvolutionPass pass, const Convolution& problem) {
-  if (problem.x.dtype() == DType::Float64 || environment_flag("BALLAST_NO_CUDNN")) return false;
+  if (!cudnn_supports(pass, problem)) return false;
   Planner& planner = Planner::get();
-  const std::optional<CudnnPlan>& plan = planner.plan(pass, problem);
-  if (!plan) return false;
+  const CudnnPlan& plan = planner.plan(pass, problem).value();
   std::array tensors{problem.x, problem.w, problem.y};
   const size_t result = pass == ConvolutionPass::Output ? 2 : pass == ConvolutionPass::InputGradient ? 0 : 1;
   std::array<void*, 3> addresses{};
@@ -160,8 +164,9 @@ bool convolve_with_cudnn(ConvolutionPass pass, const Convolution& problem) {
       tensors[i] = tensors[i].detach().clone();  // a view; never the result
     addresses[i] = i == result ? write_bytes(tensors[i]) : const_cast<void*>(read_bytes(tensors[i]));
   }
-  const Tensor workspace = empty({plan->workspace_bytes}, {DType::UInt8, Device::CUDA});
-  check_cudnn(plan->run(planner.handle(), addresses, write_bytes(workspace)));
+  const Tensor workspace = empty({plan.workspace_bytes}, {DType::UInt8, Device::CUDA});
+  check_cudnn(cudnnSetStream(planner.handle(), cuda_stream()));
+  check_cudnn(plan.run(planner.handle(), addresses, write_bytes(workspace)));
   return true;
 }
 

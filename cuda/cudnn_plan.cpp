@@ -99,7 +99,7 @@ CudnnProblem::CudnnProblem(cudnnHandle_t handle, ConvolutionPass pass, const Con
     operation.link(names.parts[i], {parts[i]});
   }
   supported_ = operation.set(names.alpha, CUDNN_TYPE_FLOAT, 1.0F)
-                   .set(names.beta, CUDNN_TYPE_FLOAT, 0.0F)
+                   .set(names.beta, CUDNN_TYPE_FLOAT, problem.adds ? 1.0F : 0.0F)
                    .try_finalize() &&
                graph_.set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, handle)
                    .link(CUDNN_ATTR_OPERATIONGRAPH_OPS, {operation})

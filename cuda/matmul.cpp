@@ -34,10 +34,11 @@ cudaDataType_t type_of(const Matrices& matrices) {
 }
 
 struct CudaMatmul final : MatmulBackend {
-  cublasHandle_t handle = make_handle();
+  mutable std::array<cublasHandle_t, 1 + kLanes> handles{};  // one for each lane, on first use
 
   void multiply(const Product& p) const override {
-    CudaContext::get();
+    cublasHandle_t& handle = handles.at(1 + CudaContext::get().lane);
+    if (handle == nullptr) handle = make_handle();
     const DType dtype = p.a.tensor.dtype();
     const bool doubles = dtype == DType::Float64;
     const bool tf32 = dtype == DType::Float32 && math_options().tf32;

@@ -25,9 +25,11 @@ CudaContext make_context() {
   context.ordinal = choose_gpu();
   check_cuda(cudaSetDevice(context.ordinal), "cudaSetDevice");
   check_cuda(cudaGetDeviceProperties(&context.properties, context.ordinal), "cudaGetDeviceProperties");
-  for (cudaStream_t* stream : {&context.stream, &context.side_stream}) {
-    check_cuda(cudaStreamCreateWithFlags(stream, cudaStreamNonBlocking), "cudaStreamCreate");
-  }
+  for (cudaStream_t& stream : context.lane_streams)
+    check_cuda(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "cudaStreamCreate");
+  context.stream = context.lane_streams[0];
+  check_cuda(cudaStreamCreateWithFlags(&context.side_stream, cudaStreamNonBlocking), "cudaStreamCreate");
+  check_cuda(cudaEventCreateWithFlags(&context.handover, cudaEventDisableTiming), "cudaEventCreate");
   check_cuda(cudaMalloc(reinterpret_cast<void**>(&context.faults), sizeof(Faults)), "cudaMalloc");
   check_cuda(cudaMallocHost(reinterpret_cast<void**>(&context.faults_on_host), sizeof(Faults)),
              "cudaMallocHost");
@@ -40,6 +42,8 @@ CudaContext make_context() {
 }
 
 struct CudaRuntime final : Runtime {
+  const CudaContext* context_ = nullptr;  // set by order(), which comes before any use_lane()
+
   std::string name() override { return CudaContext::get().properties.name; }
 
   void* allocate(int64_t bytes) override {
@@ -72,6 +76,18 @@ struct CudaRuntime final : Runtime {
   }
 
   std::unique_ptr<Staging> staging(int64_t bytes) override { return make_cuda_staging(bytes); }
+
+  void use_lane(int lane) noexcept override {
+    context_->lane = lane;
+    context_->stream = context_->lane_streams[1 + lane];
+  }
+
+  void order(int first, int then) override {
+    context_ = &CudaContext::get();
+    check_cuda(cudaEventRecord(context_->handover, context_->lane_streams[1 + first]), "cudaEventRecord");
+    check_cuda(cudaStreamWaitEvent(context_->lane_streams[1 + then], context_->handover),
+               "cudaStreamWaitEvent");
+  }
 
   Faults finish() override {
     const CudaContext& context = CudaContext::get();

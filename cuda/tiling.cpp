@@ -55,7 +55,8 @@ void cut_whole_rows(Tiling& t, const ChannelGeometry& geometry, int pack, int64_
   const int64_t most = std::min({units, kBlock / unit, kBlock / unit_columns});
   const int64_t wanted = std::clamp<int64_t>(ceil_div(width, unit_columns * pack), 1, most);
   const auto busy = [&](int64_t size) {
-    return static_cast<double>(kBlock / (size * unit_columns)) / static_cast<double>(ceil_div(units, size));
+    const int64_t team = kBlock / (size * unit_columns);
+    return static_cast<double>(team) / static_cast<double>(ceil_div(units, size));
   };
   int64_t chosen = wanted;
   for (int64_t size = wanted + 1; size <= std::min(most, 2 * wanted); ++size) {

@@ -3,7 +3,8 @@ ballast_compile_options(ballast-examples)
 target_include_directories(ballast-examples PUBLIC common)
 target_link_libraries(ballast-examples PUBLIC ballast::ballast)
 
-ballast_add_program(ballast-cifar cifar/main.cpp cifar/dataset.cpp cifar/interrupt.cpp cifar/recipe.cpp cifar/report.cpp)
+ballast_add_program(ballast-cifar cifar/main.cpp cifar/classic_recipe.cpp cifar/dataset.cpp cifar/interrupt.cpp
+                    cifar/quick_recipe.cpp cifar/report.cpp cifar/trainer.cpp)
 ballast_add_program(ballast-finetune finetune/main.cpp)
 ballast_add_program(ballast-embed embed/main.cpp)
 ballast_add_program(ballast-segment segment/main.cpp segment/pairs.cpp)

@@ -1,8 +1,11 @@
 #include <ballast/autograd/arithmetic.h>
 #include <ballast/autograd/pool.h>
+#include <ballast/autograd/recompute.h>
 #include <ballast/autograd/tape.h>
 #include <ballast/core/detail/check.h>
 #include <ballast/core/random.h>
+#include <ballast/layers/activations.h>
+#include <ballast/layers/inplace_abn.h>
 #include <ballast/layers/resnet.h>
 
 #include <algorithm>
@@ -29,22 +32,36 @@ int64_t checked_feature_count(const ResNetOptions& options) {
 
 }  // namespace
 
-// A convolution and the BN after it, until that is folded.
+// A convolution, the BN after it until that is folded, and an activation.
 class ResNet::Unit {
  public:
-  Unit(int64_t in, int64_t out, int64_t size, int64_t stride)
-      : conv_(in, out, size, {.stride = stride, .padding = size / 2, .bias = false}),
-        norm_(std::in_place, out) {}
+  // Only an inner unit's output is saved by the next layer, which is what makes InPlaceABN pay.
+  enum Role { kInner, kLast, kShortcut };
 
-  Tensor operator()(const Tensor& x, const Fusion& fusion) {
-    if (norm_) return norm_->forward(conv_(x), fusion);
-    const Tensor y = fusion.side.defined() ? conv_(x) + fusion.side : conv_(x);
-    return fusion.activation == Activation::ReLU ? relu_(y) : y;
+  Unit(int64_t in, int64_t out, int64_t size, int64_t stride, Role role, ResNetLayers layers)
+      : conv_(in, out, size, {.stride = stride, .padding = size / 2, .bias = false}),
+        activates_(role != kShortcut) {
+    if (layers == ResNetLayers::InPlaceABN && role == kInner) {
+      in_place_.emplace(out, InPlaceABNOptions{.scale = Scale::Signed});
+    } else {
+      norm_.emplace(out);
+    }
+    if (layers == ResNetLayers::PReLU && activates_) prelu_.emplace(out);
+  }
+
+  Tensor operator()(const Tensor& x, const Tensor& side = {}) {
+    if (in_place_) return (*in_place_)(conv_(x));
+    if (norm_ && prelu_) return norm_->forward(conv_(x), {Activation::LeakyReLU, side, {}, prelu_->weight});
+    if (norm_) return norm_->forward(conv_(x), {activates_ ? Activation::ReLU : Activation::Identity, side});
+    const Tensor y = side.defined() ? conv_(x) + side : conv_(x);
+    return prelu_ ? (*prelu_)(y) : activates_ ? relu_(y) : y;
   }
 
   void list(Members& members, const std::string& conv_name, const std::string& norm_name) {
     members.module(conv_name, conv_);
     if (norm_) members.module(norm_name, *norm_);
+    if (in_place_) members.module(norm_name, *in_place_);
+    if (prelu_) members.module(norm_name + "_prelu", *prelu_);
   }
 
   void initialize() const {
@@ -53,30 +70,38 @@ class ResNet::Unit {
   }
 
   void fold() {
+    expect(!in_place_, "ResNet::fold_batch_norm", "expected SpatialBN, got InPlaceABN");
     if (norm_) conv_ = ballast::fold_batch_norm(conv_, *norm_);
     norm_.reset();
   }
 
  private:
   Conv2d conv_;
+  bool activates_;
   std::optional<SpatialBN> norm_;
+  std::optional<InPlaceABN> in_place_;
+  std::optional<PReLU> prelu_;
 };
 
 class ResNet::Block : public Module {
  public:
-  Block(int64_t in, int64_t width, int64_t stride, bool bottleneck, std::vector<Unit*>& all) {
+  Block(int64_t in, int64_t width, int64_t stride, const ResNetOptions& options, std::vector<Unit*>& all) {
+    const bool bottleneck = options.bottleneck;
     const int64_t out = bottleneck ? kExpansion * width : width;
-    if (bottleneck) path_.emplace_back(in, width, 1, 1);
-    path_.emplace_back(bottleneck ? width : in, width, 3, stride);
-    path_.emplace_back(width, out, bottleneck ? 1 : 3, 1);
+    if (bottleneck) path_.emplace_back(in, width, 1, 1, Unit::kInner, options.layers);
+    path_.emplace_back(bottleneck ? width : in, width, 3, stride, Unit::kInner, options.layers);
+    path_.emplace_back(width, out, bottleneck ? 1 : 3, 1, Unit::kLast, options.layers);
     for (Unit& unit : path_) all.push_back(&unit);
-    if (in != out || stride != 1) all.push_back(&shortcut_.emplace(in, out, 1, stride));
+    recomputes_shortcut_ = options.layers == ResNetLayers::InPlaceABN && in != out && stride == 1;
+    if (in != out || stride != 1)
+      all.push_back(&shortcut_.emplace(in, out, 1, stride, Unit::kShortcut, options.layers));
   }
 
   Tensor forward(const Tensor& x) override {
-    const Tensor side = shortcut_ ? (*shortcut_)(x, {}) : x;
+    const auto shortcut = [this](const Tensor& input) { return shortcut_ ? (*shortcut_)(input) : input; };
+    const Tensor side = recomputes_shortcut_ ? recompute(shortcut, x) : shortcut(x);
     Tensor y = x;
-    for (Unit& unit : path_) y = unit(y, {Activation::ReLU, &unit == &path_.back() ? side : Tensor()});
+    for (Unit& unit : path_) y = unit(y, &unit == &path_.back() ? side : Tensor());
     return y;
   }
 
@@ -93,20 +118,21 @@ class ResNet::Block : public Module {
  private:
   std::list<Unit> path_;
   std::optional<Unit> shortcut_;
+  bool recomputes_shortcut_;
 };
 
 ResNet::ResNet(const ResNetOptions& options)
     : fc(checked_feature_count(options), options.classes),
       small_images_(options.small_images),
-      stem_(std::make_shared<Unit>(3, options.width, small_images_ ? 3 : 7, small_images_ ? 1 : 2)),
+      stem_(std::make_shared<Unit>(3, options.width, small_images_ ? 3 : 7, small_images_ ? 1 : 2,
+                                   small_images_ ? Unit::kInner : Unit::kLast, options.layers)),
       stages_(options.blocks.size()),
       units_{stem_.get()} {
   int64_t in = options.width;
   for (size_t stage = 0; stage < stages_.size(); ++stage) {
     const int64_t width = options.width << stage;
     for (int i = 0; i < options.blocks[stage]; ++i) {
-      stages_[stage].add(
-          std::make_shared<Block>(in, width, stage > 0 && i == 0 ? 2 : 1, options.bottleneck, units_));
+      stages_[stage].add(std::make_shared<Block>(in, width, stage > 0 && i == 0 ? 2 : 1, options, units_));
       in = options.bottleneck ? kExpansion * width : width;
     }
   }
@@ -118,7 +144,7 @@ void ResNet::initialize() {
 }
 
 Tensor ResNet::features(const Tensor& images) {
-  Tensor x = (*stem_)(images, {Activation::ReLU});
+  Tensor x = (*stem_)(images);
   if (!small_images_) x = max_pool2d(x, 3, {.stride = 2, .padding = 1});
   for (Sequential& stage : stages_) x = stage(x);
   return global_avg_pool(x);
@@ -134,13 +160,18 @@ void ResNet::members(Members& list) {
   list.module("fc", fc);
 }
 
-ResNet resnet18(int64_t classes) { return ResNet({.classes = classes}); }
-ResNet resnet34(int64_t classes) { return ResNet({.blocks = {3, 4, 6, 3}, .classes = classes}); }
-ResNet resnet50(int64_t classes) {
-  return ResNet({.blocks = {3, 4, 6, 3}, .bottleneck = true, .classes = classes});
+ResNet resnet18(int64_t classes, ResNetLayers layers) {
+  return ResNet({.classes = classes, .layers = layers});
 }
-ResNet resnet20(int64_t classes) {
-  return ResNet({.blocks = {3, 3, 3}, .width = 16, .classes = classes, .small_images = true});
+ResNet resnet34(int64_t classes, ResNetLayers layers) {
+  return ResNet({.blocks = {3, 4, 6, 3}, .classes = classes, .layers = layers});
+}
+ResNet resnet50(int64_t classes, ResNetLayers layers) {
+  return ResNet({.blocks = {3, 4, 6, 3}, .bottleneck = true, .classes = classes, .layers = layers});
+}
+ResNet resnet20(int64_t classes, ResNetLayers layers) {
+  return ResNet(
+      {.blocks = {3, 3, 3}, .width = 16, .classes = classes, .small_images = true, .layers = layers});
 }
 
 }  // namespace ballast

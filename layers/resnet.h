@@ -7,13 +7,19 @@
 
 namespace ballast {
 
+/// What follows a ResNet's convolutions. InPlaceABN, with a signed scale and a leaky ReLU, is for the least
+/// memory. It serves inside the blocks, whose ends keep their fused SpatialBN and ReLU. With bottlenecks, the
+/// first shortcut, which is large and cheap, is then computed again in backward.
+enum class ResNetLayers { ReLU, PReLU, InPlaceABN };
+
 struct ResNetOptions {
-  std::vector<int> blocks{2, 2, 2,
-                          2};  ///< per stage; each stage after the first halves the map and doubles the width
+  /// Per stage; each stage after the first halves the map and doubles the width.
+  std::vector<int> blocks{2, 2, 2, 2};
   bool bottleneck = false;
   int64_t width = 64;
   int64_t classes = 1000;
   bool small_images = false;  ///< a 3x3 stem at full size, instead of a strided 7x7 one and a pool
+  ResNetLayers layers = ResNetLayers::ReLU;
 };
 
 /// He, Zhang, Ren and Sun's residual network, with the keys of torchvision and timm. BN, the shortcut's
@@ -27,7 +33,7 @@ class ResNet : public Module {
   Tensor features(const Tensor& images);
 
   /// For inference: merges each BN into the convolution before it, which gains a bias. To load a file that
-  /// was saved after this, call it first.
+  /// was saved after this, call it first. It throws for InPlaceABN.
   void fold_batch_norm();
 
   Linear fc;
@@ -46,10 +52,10 @@ class ResNet : public Module {
   std::vector<Unit*> units_;
 };
 
-ResNet resnet18(int64_t classes = 1000);
-ResNet resnet34(int64_t classes = 1000);
-ResNet resnet50(int64_t classes = 1000);
+ResNet resnet18(int64_t classes = 1000, ResNetLayers layers = ResNetLayers::ReLU);
+ResNet resnet34(int64_t classes = 1000, ResNetLayers layers = ResNetLayers::ReLU);
+ResNet resnet50(int64_t classes = 1000, ResNetLayers layers = ResNetLayers::ReLU);
 /// The one for CIFAR's 32 x 32 images, with projections as shortcuts between its stages.
-ResNet resnet20(int64_t classes = 10);
+ResNet resnet20(int64_t classes = 10, ResNetLayers layers = ResNetLayers::ReLU);
 
 }  // namespace ballast

@@ -134,7 +134,12 @@ Tensors TapeState::call(Node node) {
     context.owned_.push_back(sole_owner(context.grads_.back()));
   }
   for (const SavedTensor& saved : node.saved) context.saved_.push_back(saved.tensor());
-  for (const int64_t input : node.inputs) context.needs_.push_back(input != kConstant);
+  for (const int64_t input : node.inputs) {
+    context.needs_.push_back(input != kConstant);
+    const bool open =
+        input != kConstant && slots_[input].gradient.defined() && sole_owner(slots_[input].gradient);
+    context.partials_.push_back(open ? slots_[input].gradient : Tensor());
+  }
   Tensors results = node.backward(context);
   expect(results.size() == node.inputs.size(), node.op, "expected its backward to return ",
          node.inputs.size(), " gradients, got ", results.size());

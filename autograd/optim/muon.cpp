@@ -2,6 +2,7 @@
 #include <ballast/core/backend/matmul.h>
 #include <ballast/core/backend/optimizer.h>
 #include <ballast/core/detail/check.h>
+#include <ballast/core/detail/lanes.h>
 
 #include <algorithm>
 
@@ -68,9 +69,12 @@ void Muon::update(const Group& group, const std::vector<size_t>& active, const T
         empty({2}, {DType::Float64, device}),
         {group.settings, group.factors, step_count(), skip},
         rescale_};
-    backend<OptimizerBackend>(device).muon_direction(step);
-    step.direction = orthogonalize(step.direction);
-    backend<OptimizerBackend>(device).muon_update(step);
+    // Each weight's kernels are small and depend on one another, so several weights go side by side.
+    run_beside(device, static_cast<int>(i % kLanes), [&] {
+      backend<OptimizerBackend>(device).muon_direction(step);
+      step.direction = orthogonalize(step.direction);
+      backend<OptimizerBackend>(device).muon_update(step);
+    });
   }
 }
 

@@ -16,10 +16,13 @@ struct Convolution {
   Size2 padding;
   Size2 dilation;
   int64_t groups = 1;
+  bool adds = false;  // to what the result holds
 };
 
 struct ConvolutionBackend {
   virtual void convolve(ConvolutionPass pass, const Convolution& problem) const = 0;
+  // Whether it can do so with `adds` set.
+  virtual bool can_add(ConvolutionPass /*pass*/, const Convolution& /*problem*/) const { return false; }
   // The choices that timing has made so far, as text, and their use from now on by the same card and library.
   virtual std::string plans() const { return ""; }
   virtual void adopt_plans(const std::string& /*plans*/) const {}

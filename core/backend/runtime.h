@@ -22,6 +22,8 @@ struct Faults {
   int64_t imprecise_values = 0;  // ELU outputs that InPlaceABN could not invert within its tolerance
 };
 
+constexpr int kMainLane = -1;
+
 // A buffer on the host whose contents travel to the device in the background.
 struct Staging {
   virtual ~Staging() = default;
@@ -44,6 +46,10 @@ struct Runtime {
   virtual Faults finish() = 0;
   // A function that repeats the device work of `step`, none of which is done now.
   virtual std::function<void()> capture(const std::function<void()>& step) = 0;
+
+  // Where later work is queued, and a wait of one lane for what another has been given so far; see lanes.h.
+  virtual void use_lane(int /*lane*/) noexcept {}
+  virtual void order(int /*first*/, int /*then*/) {}
 
   static Runtime& cpu();
   static Runtime& cuda();

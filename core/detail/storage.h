@@ -54,6 +54,10 @@ class Storage {
 
   bool abandoned = false;  // its tensor moved to other memory, so a graph that uses it is out of date
 
+  // A bit for each lane whose job holds this; see lanes.h.
+  unsigned lanes_using = 0;
+  unsigned lanes_writing = 0;
+
  private:
   struct Overwrite {
     Range range;

@@ -1,6 +1,9 @@
 #include <ballast/core/detail/capture.h>
 #include <ballast/core/detail/check.h>
+#include <ballast/core/detail/lanes.h>
 #include <ballast/core/detail/tensor_impl.h>
+
+#include <bit>
 
 namespace ballast::detail {
 namespace {
@@ -14,6 +17,7 @@ void* address(const Tensor& x, bool writing) {
     expect_tensor("Tensor", "this handle", x);
   }
   if (Capture* capture = Capture::on(x.device())) capture->note_use(self.storage, writing);
+  if (x.device() == Device::CUDA) note_lane_use(self.storage, writing);
   return self.storage->data() + self.offset;
 }
 
@@ -40,7 +44,8 @@ Tensor alias(const Tensor& x, Shape shape, Layout layout, int64_t offset) {
 }
 
 bool sole_owner(const Tensor& x) {
-  return TensorAccess::handle(x).use_count() == 1 && impl(x).storage.use_count() == 1;
+  return TensorAccess::handle(x).use_count() == 1 &&
+         impl(x).storage.use_count() == 1 + std::popcount(impl(x).storage->lanes_using);
 }
 
 bool overlap(const Tensor& a, const Tensor& b) {

@@ -128,10 +128,9 @@ class Part final : public Communicator {
   void all_reduce(const Tensor& x) override {
     expect_mutable("all_reduce", x);
     x.copy_(table_.exchange(index_, x, [](const Tensors& offers) {
-      const Tensor total =
-          offers[0]
-              .to(is_floating(offers[0].dtype()) ? wide_type(offers[0].dtype()) : DType::Float64)
-              .clone();
+      Tensor total = offers[0]
+                         .to(is_floating(offers[0].dtype()) ? wide_type(offers[0].dtype()) : DType::Float64)
+                         .clone();
       for (size_t i = 1; i < offers.size(); ++i) total.add_(offers[i].to(total.dtype()));
       return total;
     }));

@@ -107,6 +107,40 @@ struct PoolBackward {
   }
 };
 
+// Where windows tile the input, a call fills a whole window, and so reads its gradient once. `grid` covers
+// the windows that the input's edges cut short, which get zeros.
+template <class T, int N>
+struct TiledMaxPoolBackward {
+  T* dx;
+  const T* dy;
+  const uint8_t* positions;
+  PoolGrid grid;
+
+  BALLAST_INLINE void operator()(int64_t index) const {
+    const auto [image, row, column, channel] = grid.locate(index, N);
+    Pack<T, N> gradient{};
+    Pack<uint8_t, N> places{};
+    if (row < grid.rows.out && column < grid.columns.out) {
+      const int64_t offset =
+          ((image * grid.rows.out + row) * grid.columns.out + column) * grid.depth + channel;
+      gradient = load<N>(dy + offset);
+      places = load<N>(positions + offset);
+    }
+    const int top = row * grid.rows.size;
+    const int left = column * grid.columns.size;
+    for (int r = 0; r < lesser(grid.rows.size, grid.rows.in - top); ++r) {
+      T* line = dx + ((image * grid.rows.in + top + r) * grid.columns.in + left) * grid.depth + channel;
+      for (int c = 0; c < lesser(grid.columns.size, grid.columns.in - left); ++c) {
+        Pack<T, N> out;
+        BALLAST_UNROLL
+        for (int k = 0; k < N; ++k)
+          out.at[k] = places.at[k] == r * grid.columns.size + c ? gradient.at[k] : T{};
+        store(line + c * grid.depth, out);
+      }
+    }
+  }
+};
+
 template <class Exec>
 struct PoolKernels final : PoolBackend {
   void max(const Tensor& y, const Tensor& positions, const Tensor& x,
@@ -143,6 +177,17 @@ struct PoolKernels final : PoolBackend {
                            const PoolWindow& window) {
     with_float_type(dx.dtype(), [&]<class T>(T) {
       with_pack_size<T>(PoolGrid::depth_of(dx) % kPackSize<T> == 0 && aligned(read<T>(dy)), [&](auto pack) {
+        if constexpr (kMax && std::is_same_v<Position, uint8_t>) {
+          if (window.stride == window.size && window.padding == Size2(0) &&
+              window.size.height * window.size.width <= 16) {
+            PoolGrid grid(dx, dy, window, dx, pack);
+            grid.height = Divisor(ceil_div(dx.size(2), window.size.height));
+            grid.width = Divisor(ceil_div(dx.size(3), window.size.width));
+            return Exec::for_each(dx.size(0) * dx.size(1) / pack * grid.height.value() * grid.width.value(),
+                                  TiledMaxPoolBackward<T, decltype(pack)::value>{
+                                      write<T>(dx), read<T>(dy), read<uint8_t>(positions), grid});
+          }
+        }
         Exec::for_each(dx.numel() / pack,
                        PoolBackward<T, Position, decltype(pack)::value, kMax>{
                            write<T>(dx), read<T>(dy), read<Position>(positions), {dx, dy, window, dx, pack}});

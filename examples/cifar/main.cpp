@@ -1,4 +1,4 @@
-// Trains a small convolutional network on CIFAR-10. Read network.h and recipe.cpp for the training itself.
+// Trains a small convolutional network on CIFAR-10. Read network.h, quick_recipe.cpp and trainer.cpp first.
 #include <ballast/ballast.h>
 
 #include <cstdio>
@@ -6,11 +6,13 @@
 #include "command_line.h"
 #include "dataset.h"
 #include "interrupt.h"
-#include "recipe.h"
+#include "trainer.h"
 
 using namespace ballast;
 
 namespace {
+
+const std::vector<std::string> kLayers{"relu", "prelu", "inplace-abn"};  // in the order of ResNetLayers
 
 struct Flags {
   std::string data;
@@ -20,7 +22,9 @@ struct Flags {
   std::string json;
   std::string save;
   std::string resume;
-  int64_t steps = 284;
+  std::string model = "quick";
+  std::string layers;
+  int64_t steps = 0;
   int64_t batch = 0;
   int64_t seed = 0;
   int64_t runs = 1;
@@ -34,11 +38,18 @@ void describe(CLI::App& app, Flags& flags) {
       ->check(CLI::IsMember({"cifar10", "fashion-mnist"}));
   add_device(app, flags.device);
   add_path(app, "--resume", flags.resume, "Go on from a checkpoint, with its preset, steps, batch and seed");
+  app.add_option("--model", flags.model, "The network and its recipe")
+      ->check(CLI::IsMember({"quick", "resnet20"}));
+  app.add_option("--layers", flags.layers, "What follows ResNet-20's convolutions (default: relu)")
+      ->check(CLI::IsMember(kLayers));
   app.add_option("--preset", flags.preset,
-                 "Network and batch size (default: fast on a GPU, small on the CPU)")
+                 "The quick network's size (default: fast on a GPU, small on the CPU)")
       ->check(CLI::IsMember({"fast", "small"}));
-  app.add_option("--steps", flags.steps, "Training steps")->check(between(1, INT32_MAX));
-  app.add_option("--batch", flags.batch, "Images per step (default: 1536 for fast, 512 for small)")
+  app.add_option("--steps", flags.steps, "Training steps (default: 284, or 64000 for resnet20)")
+      ->check(between(1, 10'000'000))
+      ->default_str("");
+  app.add_option("--batch", flags.batch,
+                 "Images per step (default: 1536 for fast, 512 for small, 128 for resnet20)")
       ->check(between(1, INT32_MAX))
       ->default_str("");
   app.add_option("--seed", flags.seed, "Seed of the first run")->check(between(0, INT32_MAX));
@@ -52,7 +63,8 @@ void describe(CLI::App& app, Flags& flags) {
 }
 
 Settings preset(const std::string& name) {
-  return name == "fast" ? Settings{{64, 256, 256}, 1536} : Settings{{32, 64, 64}, 512};
+  if (name == "resnet20") return {{16, 32, 64}, 128, 64000};
+  return name == "fast" ? Settings{{64, 256, 256}, 1536, 284} : Settings{{32, 64, 64}, 512, 284};
 }
 
 // Flags that were not given come from the checkpoint. Loading it refuses those that differ.
@@ -63,9 +75,13 @@ void adopt_checkpoint(const CLI::App& app, Flags& flags) {
     if (found == file.tensors.end()) throw Error(flags.resume + " is not a checkpoint of ballast-cifar");
     return found->second.to(DType::Int64).reshape({1}).to_vector<int64_t>()[0];
   };
-  if (flags.preset.empty()) flags.preset = saved("width") == preset("fast").widths[0] ? "fast" : "small";
-  if (app.count("--steps") == 0) flags.steps = saved("steps");
-  if (app.count("--batch") == 0) flags.batch = saved("batch");
+  const bool resnet = saved("width") == preset("resnet20").widths[0];
+  if (resnet && app.count("--model") == 0) flags.model = "resnet20";
+  if (resnet && flags.layers.empty()) flags.layers = kLayers.at(saved("layers"));
+  if (!resnet && flags.preset.empty())
+    flags.preset = saved("width") == preset("fast").widths[0] ? "fast" : "small";
+  if (flags.steps == 0) flags.steps = saved("steps");
+  if (flags.batch == 0) flags.batch = saved("batch");
   flags.sync_bn |= saved("sync_bn") != 0;
 }
 
@@ -75,22 +91,29 @@ void run(const CLI::App& app, Flags flags) {
   if (!leader && std::freopen("/dev/null", "w", stdout) == nullptr) throw Error("cannot open /dev/null");
   const Device device = parse_device(flags.device);
   if (!flags.resume.empty()) adopt_checkpoint(app, flags);
+  const bool resnet = flags.model == "resnet20";
+  if (resnet && !flags.preset.empty()) throw Error("--preset is for the quick model, not for resnet20");
+  if (!resnet && !flags.layers.empty()) throw Error("--layers needs --model resnet20");
   if (flags.check_only) return;
+  if (resnet) flags.preset = "resnet20";
   if (flags.preset.empty()) flags.preset = device == Device::CUDA ? "fast" : "small";
   Settings settings = preset(flags.preset);
-  settings.steps = flags.steps;
+  if (flags.steps > 0) settings.steps = flags.steps;
+  if (!flags.layers.empty())
+    settings.layers = static_cast<ResNetLayers>(std::ranges::find(kLayers, flags.layers) - kLayers.begin());
   settings.synchronize_bn = flags.sync_bn;
   if (flags.batch > 0) settings.batch = flags.batch;
 
   // Both halves are small enough to stay on the device, as bytes.
   const Splits dataset = load_dataset(flags.dataset, flags.data);
   const ImageSet test = dataset.test.to(device);
-  Recipe recipe(settings, dataset.train.to(device), flags.resume);
+  const auto recipe = resnet ? classic_recipe(settings, device) : quick_recipe(settings, device);
+  Trainer trainer(settings, *recipe, dataset.train.to(device), flags.resume);
   if (!flags.resume.empty()) {
-    if (app.count("--seed") > 0 && flags.seed != recipe.seed())
-      throw Error(flags.resume + " holds a run with seed " + std::to_string(recipe.seed()) +
+    if (app.count("--seed") > 0 && flags.seed != trainer.seed())
+      throw Error(flags.resume + " holds a run with seed " + std::to_string(trainer.seed()) +
                   ", but --seed is " + std::to_string(flags.seed));
-    flags.seed = recipe.seed();
+    flags.seed = trainer.seed();
   }
   if (leader) {
     for (const std::string& path : {flags.json, flags.save}) {
@@ -102,16 +125,16 @@ void run(const CLI::App& app, Flags flags) {
                  settings.steps, world()->size()});
   catch_interrupts();
   for (int64_t seed = flags.seed; seed < flags.seed + flags.runs; ++seed) {
-    if (!recipe.train(seed, report)) {
+    if (!trainer.train(seed, report)) {
       const std::string path = flags.save.empty() ? "ballast-cifar.safetensors" : flags.save;
-      recipe.save(path);
-      std::printf("\nstopped after step %ld; go on with --resume %s\n", recipe.step(), path.c_str());
+      trainer.save(path);
+      std::printf("\nstopped after step %ld; go on with --resume %s\n", trainer.step(), path.c_str());
       std::fflush(stdout);
       world()->all_reduce(zeros({}));  // a rank that left now would take rank 0 with it, in mid-write
       throw CLI::RuntimeError(130);
     }
-    if (!flags.save.empty()) recipe.save(flags.save);
-    report.run(seed, recipe.seconds(), recipe.evaluate(test));
+    if (!flags.save.empty()) trainer.save(flags.save);
+    report.run(seed, trainer.seconds(), trainer.evaluate(test));
     if (leader && !flags.json.empty()) report.write_json(flags.json);
   }
   report.summary();

@@ -12,8 +12,10 @@ namespace {
 ImageSet counting_images(Device device, int64_t count, Shape shape) {
   shape.insert(shape.begin(), count);
   Values pixels;
-  for (int64_t i = 0; i < shape.numel(); ++i)
-    pixels.push_back(static_cast<double>(i / shape.numel(1) + i % shape.numel(1)));
+  for (int64_t i = 0; i < shape.numel(); ++i) {
+    const int64_t value = i / shape.numel(1) + i % shape.numel(1);
+    pixels.push_back(static_cast<double>(value));
+  }
   Values labels(count);
   std::iota(labels.begin(), labels.end(), 0);
   return ImageSet{from_values(shape, pixels, {DType::UInt8}), from_values({count}, labels, {DType::Int64})}

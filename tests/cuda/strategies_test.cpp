@@ -85,7 +85,9 @@ GPU_TEST("every strategy agrees with the CPU, and repeats its bits") {
   int turn = 0;
   for (const Shape& shape : shapes) {
     for (const Layout layout : kLayouts) {
-      for (const auto& [name, layer] : kLayers) {
+      for (const auto& entry : kLayers) {
+        const std::string& name = entry.first;
+        const Layer& layer = entry.second;
         DType dtype = kFloatTypes[1 + (turn + turn / 9) % 3];
         if (name == "l1" && dtype == DType::Float16)
           dtype = DType::BFloat16;  // the results would be subnormal

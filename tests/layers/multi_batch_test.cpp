@@ -15,7 +15,9 @@ Sequential three_blocks(const Maker& make, bool recomputing = false) {
   Sequential first{Conv2d(3, 8, 3, {.padding = 1}), SpatialBN(8), ReLU()};
   Sequential second{Conv2d(8, 8, 3, {.padding = 1, .bias = false}),
                     InPlaceABN(8, {.activation = Activation::ELU})};
-  const auto wrapped = [=](AnyModule block) { return recomputing ? AnyModule(Recompute(block)) : block; };
+  const auto wrapped = [=](const AnyModule& block) {
+    return recomputing ? AnyModule(Recompute(block)) : block;
+  };
   Sequential net{wrapped(std::move(first)),
                  wrapped(std::move(second)),
                  Conv2d(8, 5, 3),

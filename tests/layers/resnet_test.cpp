@@ -47,6 +47,46 @@ DEVICE_TEST("a ResNet passes the gradient check, and folding its BN keeps its fu
   }
 }
 
+DEVICE_TEST("ResNets with PReLU and with InPlaceABN pass the gradient check") {
+  for (const ResNetLayers layers : {ResNetLayers::PReLU, ResNetLayers::InPlaceABN}) {
+    ResNet net({.blocks = {1, 1},
+                .bottleneck = true,
+                .width = 2,
+                .classes = 3,
+                .small_images = true,
+                .layers = layers});
+    net.to(DType::Float64).to(device);
+    CHECK(gradcheck(net, Maker{device}.normal({3, 3, 4, 4}), {.mode = GradcheckMode::Projected}));
+    CHECK(net.parameters().size() == (layers == ResNetLayers::PReLU ? 36 : 29));
+    if (layers == ResNetLayers::InPlaceABN) CHECK_ERROR(net.fold_batch_norm(), "InPlaceABN");
+  }
+}
+
+// Here gradients are added in place at the branches, and those of the weights run beside the rest.
+GPU_TEST("a ResNet's steps in float32 follow those in float64 on the CPU, eagerly and captured") {
+  const auto train = [](Device where, DType dtype, bool captured) {
+    manual_seed(1);
+    ResNet net({.blocks = {2, 2}, .bottleneck = true, .width = 8, .classes = 3, .small_images = true});
+    net.to(dtype).to(where).to(Layout::ChannelsLast);
+    const Tensor x = randn({4, 3, 8, 8}).to({dtype, where, Layout::ChannelsLast});
+    const Tensor labels = randint(0, 3, {4}).to(where);
+    SGD sgd(net.parameters(), {.lr = 1e-3});
+    const std::function<void()> step = [&] {
+      Tape tape;
+      tape.backward(cross_entropy(net(x), labels));
+      sgd.step();
+      sgd.zero_grad();
+    };
+    const Tensor before = net.parameters()[0].detach().clone();
+    const Graph graph(where, step);
+    for (int i = 0; i < 2; ++i) captured ? graph.replay() : step();
+    return net.parameters()[0] - before;
+  };
+  const Tensor eager = train(device, DType::Float32, false);
+  CHECK(close(eager, train(Device::CPU, DType::Float64, false), 1e-2));
+  CHECK(same(eager, train(device, DType::Float32, true)));
+}
+
 TEST_CASE("the summary lists shapes and parameter counts, and changes nothing") {
   Sequential net{Conv2d(3, 8, 3), SpatialBN(8), ReLU(), GlobalAvgPool(), Linear(8, 200)};
   const std::string text = summary(net, randn({2, 3, 6, 6}));

@@ -2,6 +2,7 @@
 
 import os
 import pty
+import re
 import signal
 import subprocess
 
@@ -49,6 +50,14 @@ class Cifar(ProgramTest):
         self.assertEqual([name for name in whole if whole[name] != resumed[name]], ["microseconds.value"])
         self.refuses("fixed.batch", *resume, "--batch", 16)
         self.refuses("seed 3", *resume, "--seed", 4)
+
+    def test_resnet20_learns_with_each_kind_of_layer(self):
+        for layers in ("relu", "prelu", "inplace-abn"):
+            flags = ["--model", "resnet20", "--layers", layers, "--steps", 32, "--batch", 16, "--save", "saved"]
+            losses = re.findall(r"loss (\S+)", self.succeeds(*self.command(*flags)).stdout)
+            self.assertLess(float(losses[1]), 0.8 * float(losses[0]))
+        self.assertIn("resnet20, 32 steps", self.succeeds(*self.command("--resume", "saved")).stdout)
+        self.refuses("--model resnet20", "ballast-cifar", "--layers", "prelu")
 
     def test_draws_a_bar_on_a_terminal(self):
         ours, theirs = pty.openpty()

@@ -6,17 +6,19 @@ using namespace ballast;
 void bench_models(Bench& bench) {
   struct Model {
     std::string name;
-    ResNet (*make)(int64_t);
+    ResNet (*make)(int64_t, ResNetLayers);
     int64_t classes, batch, size;
+    ResNetLayers layers = ResNetLayers::ReLU;
   };
   const bool gpu = bench.device == Device::CUDA;
   const int64_t batch = gpu ? 256 : 8;
   bench.table.row({"model", "ms", "peak_mib"});
   for (const Model& model : {Model{"resnet20", resnet20, 10, 128, 32},
                              {"resnet18", resnet18, 1000, batch, 224},
-                             {"resnet50", resnet50, 1000, batch, 224}}) {
+                             {"resnet50", resnet50, 1000, batch, 224},
+                             {"resnet50-abn", resnet50, 1000, batch, 224, ResNetLayers::InPlaceABN}}) {
     if (!bench.wants(model.name)) continue;
-    ResNet net = model.make(model.classes);
+    ResNet net = model.make(model.classes, model.layers);
     net.to(bench.device).to(Layout::ChannelsLast);
     SGD sgd(net.parameters(), {.lr = 0.01, .momentum = 0.9});
     MixedPrecision amp(net, gpu ? DType::BFloat16 : DType::Float32);

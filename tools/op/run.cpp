@@ -19,7 +19,7 @@ class Inputs {
   // A full-size tensor, in the layout and alignment that were asked for.
   Tensor data(const std::string& name) {
     const Tensor x = take(name);
-    if (!x.defined()) return x;
+    if (!x.defined()) return {};
     const TensorOptions options{x.dtype(), device_, job_.layout};
     if (!job_.unaligned) return x.to(options);
     if (x.rank() < 3 || job_.layout == Layout::ChannelsFirst) {
