@@ -39,6 +39,11 @@ struct Job {
 // Moves `net` to the device and trains it: AdamW, a warm-up and a cosine, clipping and mixed precision.
 void fit(ballast::Module& net, const Job& job, const TrainFlags& flags);
 
+// For training: a random part with at least `least_area` of the image, mirrored half the time.
+ballast::ImageTransform random_crops(int64_t size, double least_area);
+// For scoring: the middle, once the shorter side is `shorter` pixels.
+ballast::ImageTransform centre_crops(int64_t size, int64_t shorter);
+
 // For scoring and predicting: in order, in small batches.
 ballast::DataLoader ordered_loader(const ballast::Dataset& data, ballast::Device device, int workers = 0);
 

@@ -48,18 +48,7 @@ struct Learner : Module {
   Linear centres;
 };
 
-ImageTransform augmented(int64_t size) {
-  return [size](const Image& image, SampleRandom& random) {
-    const Image part = random_resized_crop(image, size, random, {.scale = {0.7, 1}});
-    return to_tensor(random.chance(0.5) ? flip(part) : part, PixelFormat::imagenet());
-  };
-}
-
-ImageTransform centred(int64_t size) {
-  return [size](const Image& image, SampleRandom&) {
-    return to_tensor(center_crop(resize_shorter(image, size), size), PixelFormat::imagenet());
-  };
-}
+ImageTransform centred(int64_t size) { return centre_crops(size, size); }
 
 // The fraction of the embeddings whose nearest other one has the same label.
 double recall_at_1(const Tensor& embeddings, const std::vector<int64_t>& labels) {
@@ -81,7 +70,7 @@ double recall_at_1(const Tensor& embeddings, const std::vector<int64_t>& labels)
 }
 
 void train(const TrainFlags& flags, int64_t dimensions, const AngularMarginOptions& margin) {
-  const ImageFolder images(flags.data, augmented(flags.size));
+  const ImageFolder images(flags.data, random_crops(flags.size, 0.7));
   const ImageFolder test(flags.test_folder(), centred(flags.size));  // its classes may be new ones
   if (images.classes().size() < 2)
     throw Error("expected at least two classes in " + flags.data + ", got one");

@@ -26,21 +26,10 @@ int64_t depth_of(const TensorFile& weights) {
   return has("layer1.0.conv3.weight") ? 50 : has("layer1.2.conv1.weight") ? 34 : 18;
 }
 
-ImageTransform augmented(int64_t size) {
-  return [size](const Image& image, SampleRandom& random) {
-    const Image part = random_resized_crop(image, size, random, {.scale = {0.35, 1}});
-    return to_tensor(random.chance(0.5) ? flip(part) : part, PixelFormat::imagenet());
-  };
-}
-
-ImageTransform centred(int64_t size) {
-  return [size](const Image& image, SampleRandom&) {
-    return to_tensor(center_crop(resize_shorter(image, size * 8 / 7), size), PixelFormat::imagenet());
-  };
-}
+ImageTransform centred(int64_t size) { return centre_crops(size, size * 8 / 7); }
 
 void train(const TrainFlags& flags, const std::string& weights_path, bool train_bn) {
-  const ImageFolder images(flags.data, augmented(flags.size));
+  const ImageFolder images(flags.data, random_crops(flags.size, 0.35));
   const ImageFolder test(flags.test_folder(), centred(flags.size), {.classes = images.classes()});
   const int64_t classes = std::ssize(images.classes());
   if (classes < 2) throw Error("expected at least two classes in " + flags.data + ", got one");
