@@ -17,6 +17,12 @@ using namespace detail;
 
 namespace {
 
+// A pipe or a terminal must not be replaced.
+bool written_in_place(const std::string& path) {
+  std::error_code ignored;
+  return std::filesystem::exists(path, ignored) && !std::filesystem::is_regular_file(path, ignored);
+}
+
 // Returns errno, or 0.
 int write_pieces(const std::string& path, const std::vector<std::string_view>& pieces, bool to_disk) {
   std::FILE* file = std::fopen(path.c_str(), "wb");
@@ -56,10 +62,10 @@ void write_file(const std::string& path, const std::vector<std::string_view>& pi
   static std::atomic<int> serial{0};
   std::error_code ignored;
   int error = 0;
-  if (fs::exists(path, ignored) && !fs::is_regular_file(path, ignored)) {
-    error = write_pieces(path, pieces, false);  // a pipe or a terminal must not be replaced
+  if (written_in_place(path)) {
+    error = write_pieces(path, pieces, false);
   } else {
-    const fs::path resolved = fs::weakly_canonical(path, ignored);  // nor must a link
+    const fs::path resolved = fs::weakly_canonical(path, ignored);  // a link stays a link
     const std::string target = resolved.empty() ? path : resolved.string();
     const std::string draft = text(target, ".", getpid(), "-", serial++, ".part");
     error = write_pieces(draft, pieces, true);
@@ -72,9 +78,9 @@ void write_file(const std::string& path, const std::vector<std::string_view>& pi
 void check_writable(const std::string& path) {
   namespace fs = std::filesystem;
   std::error_code ignored;
-  const bool in_place = fs::exists(path, ignored) && !fs::is_regular_file(path, ignored);
+
   const fs::path folder = fs::weakly_canonical(fs::absolute(path, ignored), ignored).parent_path() / ".";
-  int error = access(in_place ? path.c_str() : folder.c_str(), W_OK) == 0 ? 0 : errno;
+  int error = access(written_in_place(path) ? path.c_str() : folder.c_str(), W_OK) == 0 ? 0 : errno;
   if (path.empty()) error = ENOENT;
   if (path.ends_with('/') || fs::is_directory(path, ignored)) error = EISDIR;
   expect(error == 0, "check_writable", "cannot write '", path, "': ", std::strerror(error));

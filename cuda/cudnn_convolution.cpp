@@ -145,17 +145,23 @@ class Planner {
   std::map<std::string, std::optional<CudnnPlan>> plans_;
 };
 
+// Null where cuDNN does not serve.
+const CudnnPlan* plan_for(ConvolutionPass pass, const Convolution& problem) {
+  if (problem.x.dtype() == DType::Float64 || environment_flag("BALLAST_NO_CUDNN")) return nullptr;
+  const std::optional<CudnnPlan>& plan = Planner::get().plan(pass, problem);
+  return plan ? &*plan : nullptr;
+}
+
 }  // namespace
 
 bool cudnn_supports(ConvolutionPass pass, const Convolution& problem) {
-  return problem.x.dtype() != DType::Float64 && !environment_flag("BALLAST_NO_CUDNN") &&
-         Planner::get().plan(pass, problem);
+  return plan_for(pass, problem) != nullptr;
 }
 
 bool convolve_with_cudnn(ConvolutionPass pass, const Convolution& problem) {
-  if (!cudnn_supports(pass, problem)) return false;
+  const CudnnPlan* plan = plan_for(pass, problem);
+  if (plan == nullptr) return false;
   Planner& planner = Planner::get();
-  const CudnnPlan& plan = planner.plan(pass, problem).value();
   std::array tensors{problem.x, problem.w, problem.y};
   const size_t result = pass == ConvolutionPass::Output ? 2 : pass == ConvolutionPass::InputGradient ? 0 : 1;
   std::array<void*, 3> addresses{};
@@ -164,9 +170,9 @@ bool convolve_with_cudnn(ConvolutionPass pass, const Convolution& problem) {
       tensors[i] = tensors[i].detach().clone();  // a view; never the result
     addresses[i] = i == result ? write_bytes(tensors[i]) : const_cast<void*>(read_bytes(tensors[i]));
   }
-  const Tensor workspace = empty({plan.workspace_bytes}, {DType::UInt8, Device::CUDA});
+  const Tensor workspace = empty({plan->workspace_bytes}, {DType::UInt8, Device::CUDA});
   check_cudnn(cudnnSetStream(planner.handle(), cuda_stream()));
-  check_cudnn(plan.run(planner.handle(), addresses, write_bytes(workspace)));
+  check_cudnn(plan->run(planner.handle(), addresses, write_bytes(workspace)));
   return true;
 }
 

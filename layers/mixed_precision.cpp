@@ -1,4 +1,5 @@
 #include <ballast/autograd/detail/tape_state.h>
+#include <ballast/autograd/optim/detail/ready.h>
 #include <ballast/core/backend/backend.h>
 #include <ballast/core/backend/gradients.h>
 #include <ballast/core/detail/check.h>
@@ -41,7 +42,7 @@ Tensor MixedPrecision::operator()(const Tensor& x) {
 }
 
 void MixedPrecision::step(const Optimizers& optimizers, double max_norm) {
-  expect(!optimizers.empty(), kOp, "expected an optimizer, got none");
+  const Tensors parameters = ready_parameters(kOp, optimizers);
   if (scaler_) {
     expect(in_step_, kOp,
            "expected the forward pass to go through this object, so that a skipped step can be undone");
@@ -49,11 +50,6 @@ void MixedPrecision::step(const Optimizers& optimizers, double max_norm) {
     backend<GradientBackend>(skipped.device()).copy_if(buffers_, before_, skipped);
     in_step_ = false;
   } else {
-    Tensors parameters;
-    for (const Optimizer& optimizer : optimizers) {
-      optimizer.check_step();
-      for (const Tensor& parameter : optimizer.parameters()) parameters.push_back(parameter);
-    }
     if (max_norm != INFINITY) clip_grad_norm_(parameters, max_norm);
     for (Optimizer& optimizer : optimizers) optimizer.step();
   }

@@ -1,11 +1,11 @@
 #include <ballast/autograd/arithmetic.h>
 #include <ballast/autograd/pool.h>
-#include <ballast/autograd/recompute.h>
 #include <ballast/autograd/tape.h>
 #include <ballast/core/detail/check.h>
 #include <ballast/core/random.h>
 #include <ballast/layers/activations.h>
 #include <ballast/layers/inplace_abn.h>
+#include <ballast/layers/recompute.h>
 #include <ballast/layers/resnet.h>
 
 #include <algorithm>
@@ -94,12 +94,11 @@ class ResNet::Block : public Module {
     for (Unit& unit : path_) all.push_back(&unit);
     recomputes_shortcut_ = options.layers == ResNetLayers::InPlaceABN && in != out && stride == 1;
     if (in != out || stride != 1)
-      all.push_back(&shortcut_.emplace(in, out, 1, stride, Unit::kShortcut, options.layers));
+      all.push_back(&shortcut_.emplace(Unit(in, out, 1, stride, Unit::kShortcut, options.layers)).unit);
   }
 
   Tensor forward(const Tensor& x) override {
-    const auto shortcut = [this](const Tensor& input) { return shortcut_ ? (*shortcut_)(input) : input; };
-    const Tensor side = recomputes_shortcut_ ? recompute(shortcut, x) : shortcut(x);
+    const Tensor side = !shortcut_ ? x : recomputes_shortcut_ ? recompute(*shortcut_, x) : (*shortcut_)(x);
     Tensor y = x;
     for (Unit& unit : path_) y = unit(y, &unit == &path_.back() ? side : Tensor());
     return y;
@@ -112,12 +111,20 @@ class ResNet::Block : public Module {
       ++number;
       unit.list(list, text("conv", number), text("bn", number));
     }
-    if (shortcut_) shortcut_->list(list, "downsample.0", "downsample.1");
+    if (shortcut_) list.module("downsample", *shortcut_);
   }
 
  private:
+  struct Shortcut : Module {
+    explicit Shortcut(Unit only) : unit(std::move(only)) {}
+    Tensor forward(const Tensor& x) override { return unit(x); }
+    void members(Members& list) override { unit.list(list, "0", "1"); }
+
+    Unit unit;
+  };
+
   std::list<Unit> path_;
-  std::optional<Unit> shortcut_;
+  std::optional<Shortcut> shortcut_;
   bool recomputes_shortcut_;
 };
 

@@ -1,4 +1,5 @@
 #include <ballast/autograd/arithmetic.h>
+#include <ballast/autograd/optim/detail/ready.h>
 #include <ballast/autograd/optim/gradient_scaling.h>
 #include <ballast/autograd/reduce.h>
 #include <ballast/autograd/tape.h>
@@ -62,13 +63,7 @@ Tensor LossScaler::scale(const Tensor& loss) const {
 }
 
 Tensor LossScaler::step(const Optimizers& optimizers, double max_norm) {
-  expect(!optimizers.empty(), "LossScaler", "expected an optimizer, got none");
-  Tensors parameters;
-  for (const Optimizer& optimizer : optimizers) {
-    optimizer.check_step();
-    const Tensors more = optimizer.parameters();
-    parameters.insert(parameters.end(), more.begin(), more.end());
-  }
+  const Tensors parameters = ready_parameters("LossScaler", optimizers);
   Tensor skip = empty({}, {DType::Int32, state_.device()});
   rescale("LossScaler", parameters, state_.device(),
           {{},

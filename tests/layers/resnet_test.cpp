@@ -62,6 +62,25 @@ DEVICE_TEST("ResNets with PReLU and with InPlaceABN pass the gradient check") {
   }
 }
 
+DEVICE_TEST("a recomputed shortcut keeps the mode of its forward pass") {
+  const auto gradient = [&](bool switches) {
+    manual_seed(1);
+    ResNet net({.blocks = {1},
+                .bottleneck = true,
+                .width = 4,
+                .classes = 3,
+                .small_images = true,
+                .layers = ResNetLayers::InPlaceABN});
+    net.to(device);
+    Tape tape;
+    const Tensor loss = sum(net(randn({4, 3, 6, 6}).to(device)));
+    if (switches) net.eval();
+    tape.backward(loss);
+    return net.parameters()[0].grad();
+  };
+  CHECK(same(gradient(true), gradient(false)));
+}
+
 // Here gradients are added in place at the branches, and those of the weights run beside the rest.
 GPU_TEST("a ResNet's steps in float32 follow those in float64 on the CPU, eagerly and captured") {
   const auto train = [](Device where, DType dtype, bool captured) {
