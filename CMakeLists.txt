@@ -3,6 +3,7 @@ project(ballast VERSION 0.1.0 LANGUAGES CXX)
 
 option(BALLAST_CUDA "Build the CUDA backend if the CUDA Toolkit is found" ON)
 option(BALLAST_CUDNN "Use cuDNN for convolution if it is found" ON)
+option(BALLAST_ONEDNN "Use oneDNN for convolution on the CPU if it is found" ON)
 option(BALLAST_MPI "Support several processes if MPI is found" ON)
 option(BALLAST_NCCL "Exchange GPU tensors by NCCL if it is found" ON)
 option(BALLAST_PROGRAMS "Build the examples and tools" ${PROJECT_IS_TOP_LEVEL})
@@ -25,7 +26,7 @@ foreach(entry ballast.h core cuda autograd layers)
 endforeach()
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS core/*.cpp autograd/*.cpp layers/*.cpp)
-list(FILTER sources EXCLUDE REGEX "/core/dist/mpi.cpp$")
+list(FILTER sources EXCLUDE REGEX "/core/(dist/mpi|cpu/onednn).cpp$")
 add_library(ballast ${sources})
 add_library(ballast::ballast ALIAS ballast)
 ballast_compile_options(ballast)
@@ -33,6 +34,18 @@ target_compile_features(ballast PUBLIC cxx_std_20)
 target_include_directories(ballast PUBLIC $<BUILD_INTERFACE:${ballast_include_dir}>)
 target_link_libraries(ballast PRIVATE spdlog::spdlog nlohmann_json::nlohmann_json ZLIB::ZLIB JPEG::JPEG PNG::PNG
                                       PkgConfig::OpenBLAS OpenMP::OpenMP_CXX Threads::Threads)
+
+# These ask for their vector loops by name, and -O3 would only double the time to compile them.
+set_source_files_properties(core/cpu/batch_norm.cpp core/cpu/elementwise.cpp core/cpu/layers.cpp
+                            PROPERTIES COMPILE_OPTIONS "$<$<CONFIG:Release>:-O2;-funswitch-loops;-ftree-vectorize>")
+set_source_files_properties(core/cpu/winograd.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)
+
+if(ballast_with_onednn)
+  target_sources(ballast PRIVATE core/cpu/onednn.cpp)
+  target_compile_definitions(ballast PRIVATE BALLAST_WITH_ONEDNN)
+  target_include_directories(ballast SYSTEM PRIVATE ${ONEDNN_INCLUDE_DIR})
+  target_link_libraries(ballast PRIVATE ${ONEDNN_LIBRARY})
+endif()
 
 if(ballast_with_cuda)
   file(GLOB kernels CONFIGURE_DEPENDS cuda/*.cu)

@@ -17,6 +17,21 @@ function(ballast_report part found cost)
   endif()
 endfunction()
 
+set(ballast_with_onednn OFF)
+if(BALLAST_ONEDNN)
+  # Not by its own package file, which on Debian asks for OpenCL's headers.
+  find_path(ONEDNN_INCLUDE_DIR oneapi/dnnl/dnnl.hpp)
+  find_library(ONEDNN_LIBRARY dnnl)
+  if(ONEDNN_INCLUDE_DIR AND ONEDNN_LIBRARY)
+    # A build of it on TBB or SYCL would bring a second pool of threads.
+    file(STRINGS ${ONEDNN_INCLUDE_DIR}/oneapi/dnnl/dnnl_config.h on_openmp REGEX "DNNL_CPU_RUNTIME DNNL_RUNTIME_OMP")
+    if(on_openmp)
+      set(ballast_with_onednn ON)
+    endif()
+  endif()
+endif()
+ballast_report("oneDNN on OpenMP" ${ballast_with_onednn} "CPU convolution is slower, by im2col on OpenBLAS")
+
 set(ballast_with_cuda OFF)
 if(BALLAST_CUDA)
   # The Toolkit's installer does not put nvcc on the PATH.

@@ -98,7 +98,7 @@ class Tensor {
   /// The same for writing. Each call advances version().
   template <class T>
   T* mutable_data() const {
-    return static_cast<T*>(address(dtype_of<T>(), true));
+    return static_cast<T*>(lend(dtype_of<T>()));
   }
 
   // Gradients.
@@ -117,6 +117,7 @@ class Tensor {
  private:
   friend struct detail::TensorAccess;
   void* address(DType dtype, bool writing) const;
+  void* lend(DType dtype) const;
   void read_into(void* host, DType dtype) const;
 
   std::shared_ptr<detail::TensorImpl> impl_;

@@ -126,6 +126,12 @@ void* Tensor::address(DType dtype, bool writing) const {
   return writing ? write_bytes(*this) : const_cast<void*>(read_bytes(*this));
 }
 
+void* Tensor::lend(DType dtype) const {
+  void* data = address(dtype, true);
+  impl(*this).storage->note_lent();
+  return data;
+}
+
 void Tensor::read_into(void* host, DType dtype) const {
   expect_tensor("to_vector", "the input", *this);
   if (device() == Device::CUDA) expect_not_capturing("to_vector", "read a value on the host");

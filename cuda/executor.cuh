@@ -8,10 +8,16 @@ namespace ballast::detail {
 // Runs kernels on the GPU's stream; see core/kernels/kernel.h, and docs/kernels.md for the channel passes.
 struct CudaExecutor {
   static constexpr int64_t kScratchBytes = int64_t{256} << 20;  // im2col's patches
+  static constexpr bool kVectorizes = false;
 
   template <class F>
   static void for_each(int64_t count, const F& f) {
     launch(for_each_kernel<F>, ceil_div(count, kBlock), count, f);
+  }
+
+  template <class T, class F>
+  static void for_each_element(int64_t count, const F& f) {
+    for_each(count, f);
   }
 
   template <class F>

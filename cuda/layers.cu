@@ -1,12 +1,10 @@
 
-#include <ballast/core/kernels/pool.h>
+
 #include <ballast/core/kernels/prelu.h>
 #include <ballast/core/kernels/reduce.h>
 #include <ballast/cuda/executor.cuh>
 
 namespace ballast::detail {
-
-const PoolBackend& PoolBackend::cuda() { return instance<PoolKernels<CudaExecutor>>(); }
 
 const PreluBackend& PreluBackend::cuda() { return instance<PreluKernels<CudaExecutor>>(); }
 

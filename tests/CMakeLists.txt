@@ -9,7 +9,7 @@ ballast_compile_options(ballast-tests)
 target_compile_options(ballast-tests PRIVATE -O0)  # the time goes to compiling them, not to running them
 target_compile_definitions(ballast-tests PRIVATE DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
 target_include_directories(ballast-tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(ballast-tests PRIVATE ballast::ballast doctest::doctest JPEG::JPEG ZLIB::ZLIB OpenMP::OpenMP_CXX)
+target_link_libraries(ballast-tests PRIVATE ballast::ballast doctest::doctest JPEG::JPEG ZLIB::ZLIB )
 
 # Status 77 means that there was no GPU to test on.
 function(ballast_add_test name)

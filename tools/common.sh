@@ -37,7 +37,7 @@ install_packages() {
 # Configures the build folder if it is new, and builds the given targets.
 build_ballast() {
   local packages=(g++ pkg-config ca-certificates libspdlog-dev nlohmann-json3-dev libcli11-dev doctest-dev zlib1g-dev
-    libjpeg-dev libpng-dev 'libopenblas-openmp-dev|libopenblas-pthread-dev' libopenmpi-dev openmpi-bin)
+    libjpeg-dev libpng-dev libdnnl-dev 'libopenblas-openmp-dev|libopenblas-pthread-dev' libopenmpi-dev openmpi-bin)
   command -v cmake >/dev/null || packages+=(cmake)
   command -v ninja >/dev/null || packages+=(ninja-build)
   command -v python3 >/dev/null || packages+=(python3)

@@ -5,6 +5,7 @@
 #   compare-pytorch.sh finetune DATA       the accuracy of one recipe in both
 #   compare-pytorch.sh loader              images per second, beside torchvision
 #   compare-pytorch.sh layers              the time of the four families, as a table and a chart
+#   compare-pytorch.sh models              the time of ResNets on the CPU
 # Each lists its flags with --help.
 set -euo pipefail
 # shellcheck source=tools/common.sh
@@ -16,9 +17,9 @@ case $what in
   ops) program=ballast-op packages=() ;;
   resnet18 | resnet50) set -- "$what" "$@" && what=resnet program=ballast-compare-resnet packages=(timm) ;;
   finetune) program=ballast-finetune packages=(torchvision huggingface_hub) ;;
-  loader) program=ballast-bench packages=(torchvision) ;;
+  loader | models) program=ballast-bench packages=(torchvision) ;;
   layers) program=ballast-bench packages=() ;;
-  *) die "expected ops, resnet18, resnet50, finetune, loader or layers, got '$what'" ;;
+  *) die "expected ops, resnet18, resnet50, finetune, loader, layers or models, got '$what'" ;;
 esac
 build_ballast "$program"
 python=$(python_with torch numpy safetensors "${packages[@]}")

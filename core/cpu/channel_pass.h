@@ -1,117 +1,244 @@
 #pragma once
 
+#include <ballast/core/cpu/channel_cut.h>
+#include <ballast/core/cpu/simd.h>
 #include <ballast/core/kernels/channel_op.h>
 
+#include <algorithm>
 #include <array>
 #include <vector>
 
+#define BALLAST_EACH _Pragma("GCC unroll 8")
+
 namespace ballast::detail {
 
-// Below this many items, waking the threads costs more than they save.
-constexpr int64_t kParallelItems = 2048;
+constexpr int kTerms = 128;
+constexpr int kSideBySide = 16;  // sums along a channel
+constexpr int kLongestSweep = kTerms * kSideBySide;
 
-// A task is a tile of adjacent channels over a chunk of their positions. The cut depends on the shape alone,
-// so the sums have the same bits for any number of threads.
+// Stand-ins for null tensors, which keep the loops free of branches.
+template <class T>
+inline T no_input[kLongestSweep];
+template <class T>
+inline thread_local T no_output[kLongestSweep];
+
+// Runs the tasks of a channel op; see channel_cut.h. Sums are formed in the wide type over at most kTerms
+// values, which bounds their rounding error, and then added up in float64.
 template <class Op>
 class CpuChannelPass {
  public:
-  CpuChannelPass(const ChannelGeometry& geometry, const Op& op)
-      : geometry_(geometry),
+  CpuChannelPass(const ChannelCut& cut, const Op& op)
+      : cut_(cut),
         op_(op),
-        positions_(geometry.outer * geometry.inner),
-        tile_(geometry.inner == 1 ? kTile : 1),
-        tiles_(ceil_div(geometry.channels, tile_)),
-        chunks_(greater<int64_t>(
-            1, lesser(kTasks / greater<int64_t>(tiles_ * geometry.batches, 1), positions_ / kRun))) {}
+        partials_(kSums > 0 && cut.chunks > 1 ? cut.chunks * cut.batches * cut.channels : 0) {}
 
-  void run() const {
-    const int64_t channels = geometry_.batches * geometry_.channels;
-    std::vector<Sums> partials(Op::kSums > 0 && chunks_ > 1 ? chunks_ * channels : 0);
-    const int64_t tasks = geometry_.batches * tiles_ * chunks_;
-#pragma omp parallel for schedule(static) if (channels * positions_ >= 4 * kParallelItems)
-    for (int64_t task = 0; task < tasks; ++task) run_task(task, partials);
-    if constexpr (Op::kSums > 0) {
-      for (int64_t c = 0; c < channels && chunks_ > 1; ++c) {
-        for (int64_t chunk = 1; chunk < chunks_; ++chunk) add(partials[c], partials[chunk * channels + c]);
-        op_.finish(c, op_.open(c), partials[c].data());
+  // A thread's slots. The members of lanes lie apart, so that adjacent slots fill a vector.
+  struct Slots;
+
+  void run(const ChannelCut::Task& task, Slots& slots) {
+    cut_.across ? run_across(task, slots) : run_along(task);
+  }
+
+  // After all tasks: finishes the channels that were cut into chunks.
+  void finish() {
+    if constexpr (kSums > 0) {
+      const int64_t channels = std::ssize(partials_) / cut_.chunks;
+      for (int64_t c = 0; c < channels; ++c) {
+        for (int64_t chunk = 1; chunk < cut_.chunks; ++chunk) {
+          for (int k = 0; k < kSums; ++k) partials_[c][k] += partials_[chunk * channels + c][k];
+        }
+        op_.finish(c, op_.open(c), partials_[c].data());
       }
     }
   }
 
  private:
   using T = typename Op::Element;
+  using A = Wide<T>;
   using Lane = typename Op::Lane;
-  using Sums = std::array<double, greater(Op::kSums, 1)>;
-  static constexpr int64_t kTile = 64;
-  static constexpr int64_t kTasks = 128;
-  static constexpr int64_t kRun =
-      256;  // a lane is closed after this many values, which bounds its rounding error
+  using Word = std::conditional_t<alignof(Lane) == 8, uint64_t, uint32_t>;
+  static constexpr int kWords = sizeof(Lane) / sizeof(Word);
+  static constexpr int kSums = Op::kSums;
+  static constexpr int kReads = Op::kInputs + (Op::kReadsMask ? 1 : 0);
+  static constexpr int kSlots = ChannelCut::kSlots;
 
-  static void add(Sums& total, const Sums& more) {
-    for (int k = 0; k < Op::kSums; ++k) total[k] += more[k];
+  using Totals = std::array<double, greater(kSums, 1)>;
+
+  // The tensors from `offset` on.
+  struct Streams {
+    const T* in[kReads];
+    T* out[greater(Op::kOutputs, 1)];
+    int64_t offset;
+
+    Streams(const Op& op, int64_t first) : offset(first) {
+      for (int k = 0; k < Op::kInputs; ++k)
+        in[k] = op.inputs[k] != nullptr ? op.inputs[k] + offset : no_input<T>;
+      if constexpr (Op::kReadsMask) in[Op::kInputs] = op.mask.output + offset;
+      for (int k = 0; k < Op::kOutputs; ++k)
+        out[k] = op.outputs[k] != nullptr ? op.outputs[k] + offset : no_output<T>;
+    }
+
+    // The hardware does not foresee a jump to the next row.
+    void prefetch(int64_t count) const {
+      for (int64_t i = 0; i < count; i += 64 / sizeof(T)) {
+        for (const T* input : in) __builtin_prefetch(input + i, 0, 2);
+        for (int k = 0; k < Op::kOutputs; ++k) __builtin_prefetch(out[k] + i, 1, 2);
+      }
+    }
+  };
+
+  template <bool kRare, int N>
+  BALLAST_INLINE static void visit(const Op& op, const Streams& at, int i, const Lane& lane,
+                                   A (&sums)[greater(kSums, 1)][N], int slot) {
+    A in[kReads];
+    A out[greater(Op::kOutputs, 1)];
+    A own[greater(kSums, 1)];
+    BALLAST_EACH
+    for (int k = 0; k < kReads; ++k) in[k] = widen(at.in[k][i]);
+    if constexpr (Op::kReadsMask) in[Op::kInputs] = in[Op::kInputs] > 0 ? 1 : 0;
+    BALLAST_EACH
+    for (int k = 0; k < kSums; ++k) own[k] = sums[k][slot];
+    take_step<kRare>(op, lane, in, out, own, at.offset + i);
+    BALLAST_EACH
+    for (int k = 0; k < kSums; ++k) sums[k][slot] = own[k];
+    BALLAST_EACH
+    for (int k = 0; k < Op::kOutputs; ++k) at.out[k][i] = convert<T>(out[k]);
   }
 
-  using LaneSums = std::array<Wide<T>, greater(Op::kSums, 1)>;
+  template <bool kRare>
+  BALLAST_INLINE static void visit_slot(const Op& op, const Streams& at, Slots& slots, int slot) {
+    visit<kRare>(op, at, slot, slots.lane(slot), slots.sums, slot);
+  }
 
-  BALLAST_INLINE static void visit(const Op& op, const Lane& lane, LaneSums& sums, int64_t offset) {
-    Wide<T> in[Op::kInputs + 1];
-    Wide<T> out[greater(Op::kOutputs, 1)];
-    for (int k = 0; k < Op::kInputs; ++k) in[k] = op.inputs[k] != nullptr ? widen(op.inputs[k][offset]) : 0;
-    if constexpr (Op::kReadsMask) in[Op::kInputs] = widen(op.mask.output[offset]) > 0 ? 1 : 0;
-    take_step<Op::kHasRareLanes>(op, lane, in, out, sums.data(), offset);
+  // The two sweeps take copies, which their stores cannot alias.
+  template <bool kRare>
+  static void sweep_across(const Op op, const Streams at, int count, Slots& slots) {
+    BALLAST_SIMD
+    for (int slot = 0; slot < count; ++slot) visit_slot<kRare>(op, at, slots, slot);
+  }
 
-    for (int k = 0; k < Op::kOutputs; ++k) {
-      if (op.outputs[k] != nullptr) op.outputs[k][offset] = convert<T>(out[k]);
+  template <bool kRare>
+  static void sweep_along(const Op op, const Streams at, int count, const Lane lane, Totals& totals) {
+    A sums[greater(kSums, 1)][kSideBySide] = {};
+    if constexpr (kSums == 0) {
+      BALLAST_SIMD
+      for (int i = 0; i < count; ++i) visit<kRare>(op, at, i, lane, sums, 0);
+    } else {
+      int i = 0;
+      for (; i + kSideBySide <= count; i += kSideBySide) {
+        BALLAST_SIMD
+        for (int slot = 0; slot < kSideBySide; ++slot) visit<kRare>(op, at, i + slot, lane, sums, slot);
+      }
+#pragma GCC unroll 1
+      for (; i < count; ++i) visit<kRare>(op, at, i, lane, sums, i % kSideBySide);
+      for (int k = 0; k < kSums; ++k) {
+        const auto pair = [&](int slot) { return sums[k][slot] + sums[k][slot + 8]; };
+        const auto four = [&](int slot) { return pair(slot) + pair(slot + 4); };
+        totals[k] += (four(0) + four(2)) + (four(1) + four(3));
+      }
     }
   }
 
-  void run_task(int64_t task, std::vector<Sums>& partials) const {
-    const Op op = op_;  // a local copy, which the stores below cannot alias
-    const auto [outer, channels, inner, batches] = geometry_;
-    const int64_t chunk = task / (tiles_ * batches);
-    const int64_t batch = task / tiles_ % batches;
-    const int64_t first = task % tiles_ * tile_;
-    const int64_t width = lesser(tile_, channels - first);
-    const int64_t channel = batch * channels + first;
-    const int64_t end = positions_ * (chunk + 1) / chunks_;
-    std::array<Sums, kTile> totals;
-    std::array<Lane, kTile> lanes;
-    std::array<LaneSums, kTile> sums;
-    std::fill_n(totals.begin(), width, Sums{});
-    for (int64_t c = 0; c < width; ++c) lanes[c] = op.open(channel + c);
-    for (int64_t position = positions_ * chunk / chunks_; position < end;) {
-      const int64_t run = lesser(lesser(kRun, end - position), inner == 1 ? kRun : inner - position % inner);
-      const int64_t offset =
-          ((batch * outer + position / inner) * channels + first) * inner + position % inner;
-      std::fill_n(sums.begin(), width, LaneSums{});
-      if (inner == 1) {
-        for (int64_t i = 0; i < run; ++i) {
-          for (int64_t c = 0; c < width; ++c) visit(op, lanes[c], sums[c], offset + i * channels + c);
-        }
-      } else {
-        for (int64_t i = 0; i < run; ++i) visit(op, lanes[0], sums[0], offset + i);
-      }
-      if constexpr (Op::kSums > 0) {
-        for (int64_t c = 0; c < width; ++c) {
-          for (int k = 0; k < Op::kSums; ++k) totals[c][k] += sums[c][k];
-        }
-      }
-      position += run;
+  bool is_rare([[maybe_unused]] const Lane& lane) const {
+    if constexpr (Op::kHasRareLanes) return op_.rare(lane);
+    return false;
+  }
+
+  template <class Sweep>
+  static void choose([[maybe_unused]] bool rare, const Sweep& sweep) {
+    if constexpr (Op::kHasRareLanes) {
+      if (rare) return sweep(std::true_type{});
     }
-    if constexpr (Op::kSums > 0) {
-      for (int64_t c = 0; c < width; ++c) {
-        if (chunks_ == 1) {
-          op.finish(channel + c, lanes[c], totals[c].data());
-        } else {
-          partials[chunk * batches * channels + channel + c] = totals[c];
+    vectorized<T>([&] { sweep(std::false_type{}); });
+  }
+
+  void run_along(const ChannelCut::Task& task) {
+    const Lane lane = op_.open(task.channel);
+    Totals totals{};
+    int64_t row = task.begin == 0 ? 0 : task.begin / cut_.inner;
+    for (int64_t position = task.begin; position < task.end;) {
+      const int64_t within = position - row * cut_.inner;
+      const auto count = int(std::min<int64_t>({kLongestSweep, task.end - position, cut_.inner - within}));
+      const Streams at(op_, task.offset + row * cut_.channels * cut_.inner + within);
+      choose(is_rare(lane), [&](auto rare) { sweep_along<rare>(op_, at, count, lane, totals); });
+      position += count;
+      row += within + count == cut_.inner ? 1 : 0;
+    }
+    hand_in(task, 0, lane, totals);
+  }
+
+  void open_slots(const ChannelCut::Task& task, Slots& slots) const {
+    const int64_t inner = cut_.inner;
+    slots.channel = task.channel;
+    slots.any_rare = false;
+    for (int64_t c = 0; c < task.width; ++c) {
+      const Lane lane = op_.open(task.channel + c);
+      slots.set(c * inner, lane);
+      slots.any_rare = slots.any_rare || is_rare(lane);
+    }
+    for (auto& words : slots.words) cut_.spread(words, task.width);
+  }
+
+  void run_across(const ChannelCut::Task& task, Slots& slots) {
+    if (slots.channel != task.channel) open_slots(task, slots);
+    const int64_t span = task.width * cut_.inner;
+    const int64_t step = cut_.rows_per_sweep;
+    const int64_t pitch = cut_.channels * cut_.inner;
+    double totals[greater(kSums, 1)][kSlots];
+    for (int k = 0; k < kSums; ++k) std::fill_n(totals[k], task.width, 0.0);
+    for (int64_t first = task.begin; first < task.end; first += kTerms * step) {
+      const int64_t end = lesser(first + kTerms * step, task.end);
+      for (int k = 0; k < kSums; ++k) std::fill_n(slots.sums[k], step * span, A{0});
+      choose(slots.any_rare, [&](auto rare) {
+        for (int64_t row = first; row < end; row += step) {
+          const int64_t offset = task.offset + row * pitch;
+          if (span < pitch && row + 1 < task.end) Streams(op_, offset + pitch).prefetch(span);
+          sweep_across<rare>(op_, Streams(op_, offset), int(lesser(step, end - row) * span), slots);
         }
-      }
+      });
+      for (int k = 0; k < kSums; ++k) cut_.collect(slots.sums[k], task.width, totals[k]);
+    }
+    for (int64_t c = 0; c < task.width && kSums > 0; ++c) {
+      Totals own;
+      for (int k = 0; k < kSums; ++k) own[k] = totals[k][c];
+      hand_in(task, c, slots.lane(c * cut_.inner), own);
     }
   }
 
-  ChannelGeometry geometry_;
+  void hand_in(const ChannelCut::Task& task, int64_t c, const Lane& lane, const Totals& totals) {
+    if constexpr (kSums > 0) {
+      if (cut_.chunks == 1) return op_.finish(task.channel + c, lane, totals.data());
+      partials_[task.chunk * cut_.batches * cut_.channels + task.channel + c] = totals;
+    }
+  }
+
+  const ChannelCut& cut_;
   const Op& op_;
-  int64_t positions_, tile_, tiles_, chunks_;
+  std::vector<Totals> partials_;
+};
+
+template <class Op>
+struct CpuChannelPass<Op>::Slots {
+  alignas(64) Word words[kWords][kSlots + 16];
+  alignas(64) A sums[greater(kSums, 1)][kSlots + 16];
+  int64_t channel = -1;  // the first of those that they hold
+  bool any_rare = false;
+
+  BALLAST_INLINE void set(int64_t slot, const Lane& lane) {
+    BALLAST_EACH
+    for (int k = 0; k < kWords; ++k)
+      memcpy(&words[k][slot], reinterpret_cast<const char*>(&lane) + k * sizeof(Word), sizeof(Word));
+  }
+
+  BALLAST_INLINE Lane lane(int64_t slot) const {
+    Lane result;
+    BALLAST_EACH
+    for (int k = 0; k < kWords; ++k)
+      memcpy(reinterpret_cast<char*>(&result) + k * sizeof(Word), &words[k][slot], sizeof(Word));
+    return result;
+  }
 };
 
 }  // namespace ballast::detail
+
+#undef BALLAST_EACH

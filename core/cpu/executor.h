@@ -1,39 +1,79 @@
 #pragma once
 
 #include <ballast/core/cpu/channel_pass.h>
+#include <ballast/core/detail/parallel.h>
 
 namespace ballast::detail {
 
-// Runs kernels on OpenMP threads; see core/kernels/kernel.h.
+// Runs kernels on the pool's threads; see core/kernels/kernel.h.
 struct CpuExecutor {
   static constexpr int64_t kScratchBytes = int64_t{1} << 20;  // im2col's patches, to stay in the L2 caches
+  static constexpr bool kVectorizes = true;
 
   template <class F>
   static void for_each(int64_t count, const F& f) {
-#pragma omp parallel for schedule(static) firstprivate(f) if (count >= kParallelItems)
-    for (int64_t i = 0; i < count; ++i) f(i);
+    for_each_team(count, 1, [&](int64_t i, Solo /*team*/) { f(i); });
   }
 
   template <class F>
   static void for_each_team(int64_t count, int64_t length, const F& f) {
-#pragma omp parallel for schedule(static) firstprivate(f) if (count * length >= kParallelItems && count > 1)
-    for (int64_t i = 0; i < count; ++i) f(i, Solo{});
+    in_parallel(count, count * length >= kParallelItems, [&](int64_t first, int64_t last) {
+      for (int64_t i = first; i < last; ++i) f(i, Solo{});
+    });
+  }
+
+  template <class T, class F>
+  static void for_each_element(int64_t count, const F& f) {
+    in_parallel(count, count >= kParallelElements, [&](int64_t first, int64_t last) {
+      vectorized<T>([&] {
+        const F own = f;
+        const int64_t end = last;
+        BALLAST_SIMD
+        for (int64_t i = first; i < end; ++i) own(i);
+      });
+    });
   }
 
   template <class Op>
   static void channel_pass(const ChannelGeometry& geometry, const Op& op) {
-    CpuChannelPass<Op>(geometry, op).run();
+    const ChannelCut cut(geometry);
+    CpuChannelPass<Op> pass(cut, op);
+    run_tasks(cut, pass);
+    pass.finish();
   }
 
+  // A task that holds whole channels goes on to the second pass while they are in its cache.
   template <class First, class Second>
   static void channel_passes(const ChannelGeometry& geometry, const First& first, const Second& second) {
-    channel_pass(geometry, first);
-    channel_pass(geometry, second);
+    const ChannelCut cut(geometry);
+    if (cut.chunks > 1) {
+      channel_pass(geometry, first);
+      return channel_pass(geometry, second);
+    }
+    CpuChannelPass<First> one(cut, first);
+    CpuChannelPass<Second> two(cut, second);
+    run_tasks(cut, one, two);
   }
 
   static bool packs_masks(const ChannelGeometry& /*geometry*/, int /*pack*/) { return false; }
 
   static Faults* faults();
+
+ private:
+  static constexpr int64_t kParallelElements = 8 * kParallelItems;
+
+  template <class... Pass>
+  static void run_tasks(const ChannelCut& cut, Pass&... passes) {
+    const int64_t elements = cut.batches * cut.outer * cut.channels * cut.inner;
+    in_parallel(cut.tasks(), elements >= kParallelElements, [&](int64_t first, int64_t last) {
+      struct : Pass::Slots... {
+      } slots;
+      for (int64_t index = first; index < last; ++index) {
+        const ChannelCut::Task task = cut.task(index);
+        (passes.run(task, slots), ...);
+      }
+    });
+  }
 };
 
 }  // namespace ballast::detail

@@ -1,14 +1,11 @@
 #include <ballast/core/cpu/executor.h>
 #include <ballast/core/kernels/normalize.h>
-#include <ballast/core/kernels/pool.h>
 #include <ballast/core/kernels/prelu.h>
 #include <ballast/core/kernels/reduce.h>
 
 namespace ballast::detail {
 
 const NormalizeBackend& NormalizeBackend::cpu() { return instance<NormalizeKernels<CpuExecutor>>(); }
-
-const PoolBackend& PoolBackend::cpu() { return instance<PoolKernels<CpuExecutor>>(); }
 
 const PreluBackend& PreluBackend::cpu() { return instance<PreluKernels<CpuExecutor>>(); }
 

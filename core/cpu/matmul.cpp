@@ -1,15 +1,17 @@
 #include <ballast/core/backend/elementwise.h>
 #include <ballast/core/backend/matmul.h>
+#include <ballast/core/detail/parallel.h>
 #include <ballast/core/kernels/kernel.h>
+#include <ballast/core/threads.h>
 
 #include <cblas.h>
-#include <omp.h>
 
 namespace ballast::detail {
 namespace {
 
-// OpenBLAS runs on the calling thread and our OpenMP threads share out the product, so there is one thread
-// pool whichever build of OpenBLAS is installed. Its OpenMP build already stays serial in a parallel region.
+// OpenBLAS runs on the calling thread and our threads share out the product, so there is one thread pool
+// whichever build of OpenBLAS is installed. Its OpenMP build follows num_threads(), and is serial within
+// ours.
 template <class A>
 void multiply_wide(const Product& p) {
   const A* a = read<A>(p.a.tensor) + p.a.offset;
@@ -18,11 +20,9 @@ void multiply_wide(const Product& p) {
   const bool large = static_cast<double>(p.m * p.n) * static_cast<double>(p.k * p.batches) >= 1e6;
   const bool by_rows = p.m >= p.n;
   const int64_t length = by_rows ? p.m : p.n;
-  const int64_t piece =
-      ceil_div(ceil_div(length, large ? ceil_div(omp_get_max_threads(), p.batches) : 1), 8) * 8;
+  const int64_t piece = ceil_div(ceil_div(length, large ? ceil_div(num_threads(), p.batches) : 1), 8) * 8;
   const int64_t pieces = ceil_div(length, piece);
-#pragma omp parallel for schedule(static) if (large)
-  for (int64_t task = 0; task < p.batches * pieces; ++task) {
+  const auto multiply_piece = [&](int64_t task) {
     const int64_t batch = task / pieces;
     const int64_t first = task % pieces * piece;
     const int64_t row = by_rows ? first : 0;
@@ -41,7 +41,10 @@ void multiply_wide(const Product& p) {
          int(p.a.row_stride), b + batch * p.b.batch_stride + column * (p.b.transposed ? p.b.row_stride : 1),
          int(p.b.row_stride), A(p.beta), c + batch * p.c.batch_stride + row * p.c.row_stride + column,
          int(p.c.row_stride));
-  }
+  };
+  in_parallel(p.batches * pieces, large, [&](int64_t first, int64_t last) {
+    for (int64_t task = first; task < last; ++task) multiply_piece(task);
+  });
 }
 
 // A dense float32 copy of half-precision matrices, and the way back.

@@ -3,10 +3,10 @@
 #include <ballast/core/data/detail/cursor_state.h>
 #include <ballast/core/detail/capture.h>
 #include <ballast/core/detail/check.h>
+#include <ballast/core/detail/parallel.h>
 #include <ballast/core/detail/tensor_impl.h>
 #include <ballast/core/kernels/philox.h>
-
-#include <omp.h>
+#include <ballast/core/threads.h>
 
 #include <array>
 #include <condition_variable>
@@ -21,7 +21,8 @@ using namespace detail;
 constexpr const char* kOp = "DataLoader";
 
 // Workers take single samples in order, so that even the first batch is made by all of them. Batch p is
-// gathered in slot p % prefetch, which is free once batch p - prefetch has been taken.
+// gathered in slot p % prefetch, which is free once batch p - prefetch has been taken. Where the CPU also
+// trains, making batches ahead would only take cores from that, so the pool's threads make each in its turn.
 class DataLoader::Workers {
  public:
   Workers(const Dataset& dataset, const DataLoaderOptions& loader_options)
@@ -29,13 +30,15 @@ class DataLoader::Workers {
         size(dataset.size()),
         per_epoch(options.drop_last ? size / options.batch : (size - 1) / options.batch + 1),
         dataset_(dataset),
-        slots_(options.prefetch) {}
+        on_pool_(options.workers == 0 && options.device == Device::CPU),
+        slots_(on_pool_ ? 1 : options.prefetch) {}
 
   ~Workers() { stop(); }
 
   Batch take(uint64_t seed, int64_t position) {
     if (threads_.empty() || seed != seed_ || position != taken_) start(seed, position);
-    Slot& slot = slots_[position % options.prefetch];
+    if (on_pool_) in_parallel(num_threads(), true, [this](int64_t, int64_t) { work(); });
+    Slot& slot = slots_[position % slots_.size()];
     std::unique_lock lock(mutex_);
     ready_.wait(lock, [&] { return slot.complete; });
     lock.unlock();
@@ -104,8 +107,13 @@ class DataLoader::Workers {
     taken_ = next_position_ = position;
     next_place_ = 0;
     for (Slot& slot : slots_) slot.clear();
-    const int count = options.workers > 0 ? options.workers : omp_get_max_threads();
-    for (int i = 0; i < count; ++i) threads_.emplace_back([this] { work(); });
+    const int count = options.workers > 0 || on_pool_ ? options.workers : num_threads();
+    for (int i = 0; i < count; ++i) {
+      threads_.emplace_back([this] {
+        set_num_threads(1);
+        work();
+      });
+    }
   }
 
   void stop() {
@@ -118,11 +126,11 @@ class DataLoader::Workers {
   }
 
   void work() {
-    omp_set_num_threads(1);
+    const auto has_room = [&] { return next_position_ < taken_ + std::ssize(slots_); };
     std::unique_lock lock(mutex_);
     while (true) {
-      room_.wait(lock, [&] { return stopping_ || next_position_ < taken_ + options.prefetch; });
-      if (stopping_) return;
+      room_.wait(lock, [&] { return stopping_ || on_pool_ || has_room(); });
+      if (stopping_ || !has_room()) return;
       const int64_t position = next_position_;
       const int64_t place = next_place_;
       const int64_t count = span(position).second;
@@ -131,7 +139,7 @@ class DataLoader::Workers {
         next_place_ = 0;
         ++next_position_;
       }
-      Slot& slot = slots_[position % options.prefetch];
+      Slot& slot = slots_[position % slots_.size()];
       const auto unlocked = [&](const auto& action) {
         lock.unlock();
         std::exception_ptr error;
@@ -200,6 +208,7 @@ class DataLoader::Workers {
   }
 
   const Dataset& dataset_;
+  const bool on_pool_;
   std::vector<Slot> slots_;
   std::vector<std::thread> threads_;
   std::mutex mutex_;

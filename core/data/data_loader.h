@@ -12,14 +12,15 @@ struct DataLoaderOptions {
   uint64_t seed = 0;
   Device device = Device::CPU;
   Layout layout = Layout::ChannelsFirst;  ///< of the inputs
-  int workers = 0;                        ///< threads; 0 for one per core
-  int prefetch = 3;                       ///< batches that are made ahead
+  int workers = 0;                        ///< threads of its own; see below for 0
+  int prefetch = 3;                       ///< batches that those make ahead
   Shard shard{};
 };
 
-/// Makes batches on threads of its own. For a GPU they are gathered in pinned memory, and uploaded beside the
-/// running step. The batches depend on the seed and the position alone, not on the number of threads. The
-/// data set outlives it.
+/// Makes batches on several threads. For a GPU those are its own, by default num_threads() of them, and
+/// batches are gathered in pinned memory and uploaded beside the running step. For the CPU it by default
+/// borrows the threads that run the ops, during next(). The batches depend on the seed and the position
+/// alone, not on the number of threads. The data set outlives it.
 class DataLoader {
  public:
   DataLoader(const Dataset& dataset, const DataLoaderOptions& options = {});

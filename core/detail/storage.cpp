@@ -10,6 +10,7 @@ int64_t Storage::version() {
 void Storage::note_write(Range range) {
   const std::lock_guard lock(mutex_);
   ++version_;
+  derived_.reset();
   for (Reader& reader : readers_) {
     if (!reader.range.overlaps(range)) ++reader.version;
   }
@@ -36,6 +37,21 @@ std::optional<std::string> Storage::reader(Range range) {
     if (reader.range.overlaps(range)) return reader.op;
   }
   return std::nullopt;
+}
+
+void Storage::keep_derived(std::shared_ptr<const void> derived) {
+  const std::lock_guard lock(mutex_);
+  if (!lent_) derived_ = std::move(derived);
+}
+
+std::shared_ptr<const void> Storage::derived() {
+  const std::lock_guard lock(mutex_);
+  return derived_;
+}
+
+void Storage::note_lent() {
+  const std::lock_guard lock(mutex_);
+  lent_ = true;
 }
 
 int64_t Storage::generation() {

@@ -3,6 +3,7 @@
 #include <ballast/core/detail/allocator.h>
 
 #include <list>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <string>
@@ -52,6 +53,12 @@ class Storage {
   // The name of an op that has overwritten part of `range` since `generation`.
   std::optional<std::string> overwriter(Range range, int64_t generation);
 
+  // A backend may keep something that it made of the contents, such as reordered filters, until the next
+  // write. Nothing is kept once a user has a pointer for writing, since those writes go unnoted.
+  void keep_derived(std::shared_ptr<const void> derived);
+  std::shared_ptr<const void> derived();
+  void note_lent();
+
   bool abandoned = false;  // its tensor moved to other memory, so a graph that uses it is out of date
 
   // A bit for each lane whose job holds this; see lanes.h.
@@ -72,6 +79,8 @@ class Storage {
   int64_t generation_ = 0;
   std::list<Reader> readers_;
   std::vector<Overwrite> overwrites_;
+  std::shared_ptr<const void> derived_;
+  bool lent_ = false;
 };
 
 }  // namespace ballast::detail

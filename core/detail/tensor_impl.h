@@ -25,6 +25,7 @@ struct TensorImpl {
 
 struct TensorAccess {
   static const std::shared_ptr<TensorImpl>& handle(const Tensor& x) { return x.impl_; }
+  static void* address_to_write(const Tensor& x, DType dtype) { return x.address(dtype, true); }
   static Tensor wrap(std::shared_ptr<TensorImpl> impl) {
     Tensor x;
     x.impl_ = std::move(impl);
@@ -46,7 +47,7 @@ const T* read(const Tensor& x) {
 
 template <class T>
 T* write(const Tensor& x) {
-  return x.defined() ? x.mutable_data<T>() : nullptr;
+  return x.defined() ? static_cast<T*>(TensorAccess::address_to_write(x, dtype_of<T>())) : nullptr;
 }
 
 // A new handle to memory of `x`, from `offset` elements on. No tape knows it.

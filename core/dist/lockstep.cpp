@@ -1,8 +1,7 @@
 #include <ballast/core/detail/check.h>
 #include <ballast/core/detail/transfer.h>
 #include <ballast/core/dist/lockstep.h>
-
-#include <omp.h>
+#include <ballast/core/threads.h>
 
 #include <condition_variable>
 #include <mutex>
@@ -162,8 +161,8 @@ void lockstep(int count, const std::function<void(int)>& part) {
   std::exception_ptr failure_to_start;
   try {
     for (int index = 0; index < count; ++index) {
-      threads.emplace_back([&, index, cores = omp_get_max_threads()] {
-        omp_set_num_threads(cores);
+      threads.emplace_back([&, index, cores = num_threads()] {
+        set_num_threads(cores);
         Part group(table, index);
         current_group = &group;
         table.play(index, part);

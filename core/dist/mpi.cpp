@@ -2,11 +2,12 @@
 #include <ballast/core/backend/collectives.h>
 #include <ballast/core/detail/check.h>
 #include <ballast/core/detail/environment.h>
+#include <ballast/core/detail/parallel.h>
 #include <ballast/core/detail/tensor_impl.h>
 #include <ballast/core/log.h>
+#include <ballast/core/threads.h>
 
 #include <mpi.h>
-#include <omp.h>
 
 #include <algorithm>
 #include <chrono>
@@ -147,9 +148,8 @@ class Mpi final : public Collectives {
     check(MPI_Comm_split_type(foreground_, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &machine));
     check(MPI_Comm_size(machine, &neighbours));
     check(MPI_Comm_free(&machine));
-    const int share = static_cast<int>(std::thread::hardware_concurrency()) / neighbours;
-    if (environment("OMP_NUM_THREADS").empty())
-      omp_set_num_threads(std::clamp(share, 1, omp_get_max_threads()));
+    const int share = machine_cores() / neighbours;
+    if (environment("OMP_NUM_THREADS").empty()) set_num_threads(std::clamp(share, 1, num_threads()));
   }
 
   // MPI_Finalize waits for all ranks. A rank that fails goes without it, and the launcher then ends the

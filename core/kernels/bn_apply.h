@@ -132,7 +132,7 @@ struct BnApply : ChannelOp<T, kExtra == Extra::Side ? 2 : 1, 1, 0> {
     A t = scale_and_shift(in[0] - lane.mean, lane.gain, lane.bias);
     if constexpr (kExtra == Extra::Side) {
       t += in[1];
-      out[0] = t <= 0 && p.common_slope == 0 ? A{0} : t;
+      out[0] = (t <= 0) & (p.common_slope == 0) ? A{0} : t;
     } else {
       // Adding 0 clears the sign of a zero, which an inversion reads.
       constexpr bool kInvertible =

@@ -93,7 +93,7 @@ struct FromOutput {
         // Near saturation the output has lost y. The floor keeps it finite, and the loss is counted.
         const A ratio = greater(z * lane.inverse_slope, A{-1});
         const A exponential = greater(1 + ratio, rounding / 2);
-        y = ratio > A{-0.5} ? std::log1p(ratio) : std::log(exponential);
+        y = ratio > A{-0.5} ? elementary::log1p(ratio) : elementary::log(exponential);
         g *= greater(z + lane.slope, A{0});
         const A error = rounding * -ratio / exponential * std::fabs(lane.unit);
         extra = error > p.tolerance || 1 + ratio < rounding ? 1 : 0;

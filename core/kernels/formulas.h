@@ -1,6 +1,6 @@
 #pragma once
 
-#include <ballast/core/kernels/kernel.h>
+#include <ballast/core/kernels/elementary.h>
 
 // Elementwise formulas, for both devices. A unary one has a value and a gradient, given its constants a and
 // b. The gradient sees what kKeeps names. To add one, define it, list it below, and give it a function in
@@ -16,7 +16,7 @@ BALLAST_INLINE A sigmoid(A x) {
   // The exact exponential and division would make a half-precision pass compute-bound.
   if constexpr (std::is_same_v<A, float>) return __fdividef(1.0F, 1.0F + __expf(-x));
 #endif
-  return 1 / (1 + std::exp(-x));
+  return 1 / (1 + elementary::exp(-x));
 }
 
 // Not a product with the slope alone, which would turn -inf into NaN under ReLU. NaN stays NaN.
@@ -53,24 +53,24 @@ BALLAST_INLINE A rectify_gradient(A dy, bool positive, A slope) {
 BALLAST_UNARY_FORMULA(Affine, Nothing, b == 0 ? a * x : a * x + b, a * dy);
 BALLAST_UNARY_FORMULA(DividedBy, Nothing, x / a, dy / a);
 BALLAST_UNARY_FORMULA(Dividing, Input, a / x, -dy * (a / kept) / kept);
-BALLAST_UNARY_FORMULA(Exp, Output, std::exp(x), dy * kept);
-BALLAST_UNARY_FORMULA(Log, Input, std::log(x), dy / kept);
+BALLAST_UNARY_FORMULA(Exp, Output, elementary::exp(x), dy * kept);
+BALLAST_UNARY_FORMULA(Log, Input, elementary::log(x), dy / kept);
 BALLAST_UNARY_FORMULA(Sqrt, Output, std::sqrt(x), dy / (2 * kept));
 BALLAST_UNARY_FORMULA(Power, Input, std::pow(x, a), a == 0 ? A{0} : dy * a * std::pow(kept, a - 1));
 BALLAST_UNARY_FORMULA(Abs, Input, std::fabs(x), kept > 0 ? dy : kept < 0 ? -dy : 0 * kept);
 BALLAST_UNARY_FORMULA(Clamp, Input, x < a ? a : x > b ? b : x, kept < a || kept > b ? A{0} : dy);
 // These two keep their input: near saturation, an output in half precision has lost the gradient.
-BALLAST_UNARY_FORMULA(Tanh, Input, std::tanh(x), 4 * dy * sigmoid(2 * kept) * sigmoid(-2 * kept));
+BALLAST_UNARY_FORMULA(Tanh, Input, elementary::tanh(x), 4 * dy * sigmoid(2 * kept) * sigmoid(-2 * kept));
 BALLAST_UNARY_FORMULA(Sigmoid, Input, sigmoid(x), dy * sigmoid(kept) * sigmoid(-kept));
 BALLAST_UNARY_FORMULA(Relu, Output, rectify(x, A{0}), kept > 0 ? dy : A{0});
 // For the next two, a is the slope, and b is not 0 if zero belongs to the positive side.
 BALLAST_UNARY_FORMULA(LeakyRelu, Input, rectify(x, a), rectify_gradient(dy, on_positive_side(kept, b != 0), a));
-BALLAST_UNARY_FORMULA(Elu, Input, x > 0 ? x : a * std::expm1(x),
-                      on_positive_side(kept, b != 0) ? dy : dy * a * std::exp(kept));
+BALLAST_UNARY_FORMULA(Elu, Input, x > 0 ? x : a * elementary::expm1(x),
+                      on_positive_side(kept, b != 0) ? dy : dy * a * elementary::exp(kept));
 BALLAST_UNARY_FORMULA(Silu, Input, x * sigmoid(x), dy * sigmoid(kept) * (1 + kept * (1 - sigmoid(kept))));
-BALLAST_UNARY_FORMULA(Gelu, Input, x * A{0.5} * (1 + std::erf(x * A(M_SQRT1_2))),
-                      dy * A{0.5} * (1 + std::erf(kept * A(M_SQRT1_2)) +
-                                     kept * A(M_2_SQRTPI * M_SQRT1_2) * std::exp(kept * kept * A{-0.5})));
+BALLAST_UNARY_FORMULA(Gelu, Input, x * elementary::normal_cdf(x),
+                      dy * (elementary::normal_cdf(kept) +
+                            kept * A(0.5 * M_2_SQRTPI * M_SQRT1_2) * elementary::exp(kept * kept * A{-0.5})));
 // clang-format on
 
 #undef BALLAST_UNARY_FORMULA

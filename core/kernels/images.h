@@ -3,6 +3,8 @@
 #include <ballast/core/backend/images.h>
 #include <ballast/core/kernels/philox.h>
 
+#include <vector>
+
 namespace ballast::detail {
 
 struct ImagePlan {
@@ -59,7 +61,7 @@ struct PlanFixed {
   }
 };
 
-// Gathers, mirrors, shifts, resizes and normalizes, and writes one pack of the batch per call.
+// Gathers, mirrors, shifts, resizes and normalizes.
 template <class T>
 struct Render {
   static constexpr int kPack = kPackSize<T>;
@@ -73,7 +75,36 @@ struct Render {
   float row_step, column_step;
   float mean[kMostImageChannels], inverse_stddev[kMostImageChannels];
 
+  // Where an output row or column lies in the shifted image.
+  struct Between {
+    int before;
+    float fraction;
+
+    BALLAST_INLINE Between(int64_t place, float step) {
+      const float exact = greater((float(int(place)) + 0.5F) * step - 0.5F, 0.0F);
+      before = int(exact);
+      fraction = exact - float(before);
+    }
+    BALLAST_INLINE float blend(float first, float second) const {
+      return first + fraction * (second - first);
+    }
+  };
+
   BALLAST_INLINE static int reflect(int i, int size) { return i < 0 ? -i : i >= size ? 2 * size - 2 - i : i; }
+  BALLAST_INLINE int source_row(const ImagePlan& plan, int y) const {
+    return reflect(lesser(y, height - 1) + plan.down, height);
+  }
+  BALLAST_INLINE int source_column(const ImagePlan& plan, int x) const {
+    x = lesser(x, width - 1);
+    return reflect((plan.mirror ? width - 1 - x : x) + plan.right, width);
+  }
+  BALLAST_INLINE const uint8_t* source_plane(const ImagePlan& plan, int64_t channel) const {
+    return images + (plan.source * channels + channel) * height * width;
+  }
+  BALLAST_INLINE float normalized(float level, const ImagePlan& plan, int64_t channel) const {
+    return ((level * (1.0F / 255) - mean[channel]) * inverse_stddev[channel] + plan.brightness) *
+           plan.contrast;
+  }
 
   BALLAST_INLINE float value(int64_t index) const {
     const auto [pixel, last_channel] = channels_last ? out_channels.divide(index) : Divisor::Result{index, 0};
@@ -82,26 +113,44 @@ struct Render {
     const auto [image, channel] =
         channels_last ? Divisor::Result{plane, last_channel} : out_channels.divide(plane);
     const ImagePlan& plan = plans[image];
-    const uint8_t* source = images + (plan.source * channels + channel) * height * width;
-    const auto tap = [&](int y, int x) {
-      y = lesser(y, height - 1);
-      x = lesser(x, width - 1);
-      return float(source[reflect(y + plan.down, height) * width +
-                          reflect((plan.mirror ? width - 1 - x : x) + plan.right, width)]);
+    const uint8_t* source = source_plane(plan, channel);
+    const Between y(row, row_step);
+    const Between x(column, column_step);
+    const auto tap = [&](int down, int right) {
+      return float(source[source_row(plan, y.before + down) * width + source_column(plan, x.before + right)]);
     };
-    const float y = greater((float(int(row)) + 0.5F) * row_step - 0.5F, 0.0F);
-    const float x = greater((float(int(column)) + 0.5F) * column_step - 0.5F, 0.0F);
-    const int top = int(y);
-    const int left = int(x);
-    float level = tap(top, left);
-    if (row_step != 1 || column_step != 1) {
-      const float below = tap(top + 1, left);
-      const float upper = level + (x - float(left)) * (tap(top, left + 1) - level);
-      const float lower = below + (x - float(left)) * (tap(top + 1, left + 1) - below);
-      level = upper + (y - float(top)) * (lower - upper);
+    float level = tap(0, 0);
+    if (row_step != 1 || column_step != 1)
+      level = y.blend(x.blend(level, tap(0, 1)), x.blend(tap(1, 0), tap(1, 1)));
+    return normalized(level, plan, channel);
+  }
+
+  // For a CPU: one image, each plane resized first across and then down.
+  void operator()(int64_t image, Solo /*team*/) const {
+    const ImagePlan plan = plans[image];
+    const int64_t rows = out_height.value();
+    const int64_t columns = out_width.value();
+    const int64_t step = channels_last ? channels : 1;
+    std::vector<float> narrowed(height * columns);
+    for (int channel = 0; channel < channels; ++channel) {
+      const uint8_t* source = source_plane(plan, channel);
+      for (int64_t column = 0; column < columns; ++column) {
+        const Between x(column, column_step);
+        const uint8_t* left = source + source_column(plan, x.before);
+        const uint8_t* right = source + source_column(plan, x.before + 1);
+        for (int64_t y = 0; y < height; ++y)
+          narrowed[y * columns + column] = x.blend(left[y * width], right[y * width]);
+      }
+      T* plane = batch + image * channels * rows * columns + channel * (channels_last ? 1 : rows * columns);
+      for (int64_t row = 0; row < rows; ++row) {
+        const Between y(row, row_step);
+        const float* upper = &narrowed[source_row(plan, y.before) * columns];
+        const float* lower = &narrowed[source_row(plan, y.before + 1) * columns];
+        for (int64_t i = 0; i < columns; ++i)
+          plane[(row * columns + i) * step] =
+              convert<T>(normalized(y.blend(upper[i], lower[i]), plan, channel));
+      }
     }
-    return ((level * (1.0F / 255) - mean[channel]) * inverse_stddev[channel] + plan.brightness) *
-           plan.contrast;
   }
 
   BALLAST_INLINE void operator()(int64_t pack) const {
@@ -153,7 +202,11 @@ struct ImageKernels final : ImageBackend {
         render.mean[c] = float(format.mean[c % format.mean.size()]);
         render.inverse_stddev[c] = float(1 / format.stddev[c % format.stddev.size()]);
       }
-      Exec::for_each(ceil_div(batch.numel(), render.kPack), render);
+      if constexpr (Exec::kVectorizes) {
+        Exec::for_each_team(batch.size(0), batch.shape().numel(1), render);
+      } else {
+        Exec::for_each(ceil_div(batch.numel(), render.kPack), render);
+      }
     });
   }
 };

@@ -12,9 +12,11 @@
 // core/cpu and cuda each provide:
 //
 //   Exec::for_each(n, f)               f(i) for each i < n, in any order
+//   Exec::for_each_element<T>(n, f)    the same, where f(i) touches only element i of arrays of T
 //   Exec::for_each_team(n, length, f)  f(i, team), where a team shares a loop of `length` adjacent elements
 //   Exec::channel_pass(geometry, op)   a map and sums per channel; see channel_op.h
 //   Exec::channel_passes(geometry, first, second)
+//   Exec::kVectorizes                  whether it vectorizes loops over elements; if not, kernels make packs
 //   Exec::faults()                     where kernels note bad input
 
 #ifdef __CUDACC__

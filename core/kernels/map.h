@@ -42,7 +42,12 @@ struct DenseMap {
 template <class Exec, bool kBoth, class Out, class In, class F>
 void map_dense(int64_t count, Out* out, const In* left, const In* right, F f) {
   using Map = DenseMap<Out, In, kBoth, F>;
-  Exec::for_each(ceil_div(count, Map::kPack), Map{out, left, right, count, f});
+  if constexpr (Exec::kVectorizes) {
+    Exec::template for_each_element<In>(count,
+                                        [=](int64_t i) { out[i] = f(left[i], kBoth ? right[i] : left[i]); });
+  } else {
+    Exec::for_each(ceil_div(count, Map::kPack), Map{out, left, right, count, f});
+  }
 }
 
 // Turns a loop index into an offset for each of N tensors. It follows the first one's memory, and merges axes
@@ -102,6 +107,17 @@ struct StridedMap {
     const In x = left[offset.at[1]];
     out[offset.at[0]] = f(x, kBoth ? right[offset.at[2]] : x);
   }
+
+  // For a CPU: a whole line along the fastest axis, which saves the divisions.
+  void operator()(int64_t line, Solo /*team*/) const {
+    const int64_t length = walk.sizes[0].value();
+    const auto offset = walk.offsets(line * length);
+    const auto [to, from_left, from_right] = walk.strides[0];
+    for (int64_t i = 0; i < length; ++i) {
+      const In x = left[offset.at[1] + i * from_left];
+      out[offset.at[0] + i * to] = f(x, kBoth ? right[offset.at[2] + i * from_right] : x);
+    }
+  }
 };
 
 // out = f(left, right) over `shape`, by whichever of the two loops fits.
@@ -112,7 +128,12 @@ void map_strided(const Shape& shape, const Strided& out, const Strided& left, co
   Out* result = write<Out>(out.tensor) + out.offset;
   const Walk<3> walk(shape, {out.strides, left.strides, right.strides});
   if (walk.dense()) return map_dense<Exec, kBoth>(shape.numel(), result, x, y, f);
-  Exec::for_each(shape.numel(), StridedMap<Out, In, kBoth, F>{result, x, y, walk, f});
+  const StridedMap<Out, In, kBoth, F> map{result, x, y, walk, f};
+  if constexpr (Exec::kVectorizes) {
+    Exec::for_each_team(shape.numel() / walk.sizes[0].value(), walk.sizes[0].value(), map);
+  } else {
+    Exec::for_each(shape.numel(), map);
+  }
 }
 
 }  // namespace ballast::detail

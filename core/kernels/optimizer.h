@@ -186,18 +186,20 @@ struct OptimizerKernels final : OptimizerBackend {
           {.inner = step.weight.numel()},
           MuonNorms<A>{
               {{gradient, velocity, read<A>(step.weight)}, {velocity}}, Scalars(step.group), squares});
-      Exec::for_each(step.weight.numel(), MuonDirection<A, T>{write<T>(step.direction), gradient, velocity,
-                                                              squares, read<double>(step.group.settings)});
+      Exec::template for_each_element<T>(
+          step.weight.numel(), MuonDirection<A, T>{write<T>(step.direction), gradient, velocity, squares,
+                                                   read<double>(step.group.settings)});
     });
   }
 
   void muon_update(const MuonStep& step) const override {
     with_float_type(step.direction.dtype(), [&]<class T>(T) {
       using A = Wide<T>;
-      Exec::for_each(step.weight.numel(), MuonUpdate<A, T>{write<A>(step.weight), read<T>(step.direction),
-                                                           read<double>(step.squares), Scalars(step.group),
-                                                           read<double>(step.rescale), step.rescale.numel(),
-                                                           A(step.weight.size(0))});
+      Exec::template for_each_element<T>(
+          step.weight.numel(),
+          MuonUpdate<A, T>{write<A>(step.weight), read<T>(step.direction), read<double>(step.squares),
+                           Scalars(step.group), read<double>(step.rescale), step.rescale.numel(),
+                           A(step.weight.size(0))});
     });
   }
 };

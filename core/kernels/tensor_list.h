@@ -4,6 +4,8 @@
 #include <ballast/core/kernels/kernel.h>
 
 #include <array>
+#include <span>
+#include <utility>
 
 namespace ballast::detail {
 
@@ -91,10 +93,33 @@ struct ListMap {
   }
 };
 
+// The same for one row, on a CPU. Only the last mapped column may be null.
+template <class Exec, int kMapped, unsigned kWritten, class T, int K, class F>
+void map_row(int64_t count, T* const (&columns)[K], const F& f) {
+  const auto run = [&]<int... k>(std::integer_sequence<int, k...>) {
+    Exec::template for_each_element<T>(count, [f, at = std::to_array(columns)](int64_t i) {
+      T values[kMapped] = {at[k][i]...};
+      f(values);
+      (((kWritten >> k & 1) != 0 ? void(at[k][i] = values[k]) : void()), ...);
+    });
+  };
+  if constexpr (kMapped > 1) {
+    if (columns[kMapped - 1] == nullptr) return run(std::make_integer_sequence<int, kMapped - 1>{});
+  }
+  run(std::make_integer_sequence<int, kMapped>{});
+}
+
 template <class Exec, class T, int K, int kMapped = K, class Op>
 void map_list(const std::array<Tensors, K>& columns, const Op& op) {
   TensorList<T, K>::over(columns, Op::kWritten, kPackSize<T>, [&](const TensorList<T, K>& list) {
-    Exec::for_each(list.pieces, ListMap<T, K, kMapped, Op>{op, list});
+    if constexpr (Exec::kVectorizes) {
+      for (const auto& row : std::span(list.rows, list.size)) {
+        if (const auto f = op.prepare(row); !f.idle)
+          map_row<Exec, kMapped, Op::kWritten>(row.count, row.at, f);
+      }
+    } else {
+      Exec::for_each(list.pieces, ListMap<T, K, kMapped, Op>{op, list});
+    }
   });
 }
 

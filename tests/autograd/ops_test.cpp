@@ -1,8 +1,6 @@
 // Properties of every op in the table, over seeded random shapes.
 #include <ballast/core/detail/tensor_impl.h>
 
-#include <omp.h>
-
 #include "op_cases.h"
 
 namespace {
@@ -84,13 +82,13 @@ DEVICE_TEST("every op agrees with float64 on the CPU, in each type, layout and a
 
 DEVICE_TEST("every op gives the same bits again, with any number of threads") {
   const LogCapture quiet;
-  const int threads = omp_get_max_threads();
+  const int threads = num_threads();
   for (const OpCase& op : op_cases()) {
     const bool uses_blas =
         op.name.starts_with("conv2d") || op.name.starts_with("matmul") || op.name == "linear";
     std::vector<Tensors> runs;
     for (const int count : {uses_blas ? 3 : 1, 3}) {
-      omp_set_num_threads(count);
+      set_num_threads(count);
       Draw draw(5, true);
       runs.push_back(
           evaluate(op, Variant{{DType::Float32, device, Layout::ChannelsLast}}.present(op, op.inputs(draw))));
@@ -98,7 +96,7 @@ DEVICE_TEST("every op gives the same bits again, with any number of threads") {
     INFO(op.name);
     for (size_t i = 0; i < runs[0].size(); ++i) CHECK(same(runs[0][i], runs[1][i]));
   }
-  omp_set_num_threads(threads);
+  set_num_threads(threads);
 }
 
 GPU_TEST("every op gives the same bits when it is captured and replayed") {

@@ -65,6 +65,33 @@ std::vector<Case> gpu_cases() {
   return cases;
 }
 
+// Layers of ResNets at batch 32 and of CIFAR networks, a linear layer, and embeddings.
+std::vector<Case> cpu_cases() {
+  std::vector<Case> cases;
+  for (const Layout layout : {kNhwc, kNchw}) {
+    for (const Shape& shape :
+         std::vector<Shape>{{32, 64, 56, 56}, {32, 256, 14, 14}, {32, 512, 7, 7}, {128, 16, 32, 32}})
+      cases.push_back({"bn_train", shape, kF32, layout});
+    for (const char* op : {"bn_add_relu_train", "bn_frozen", "abn_leaky", "prelu_channel", "l2_axis1"})
+      cases.push_back({op, {32, 128, 28, 28}, kF32, layout});
+  }
+  cases.insert(cases.end(), {
+                                {"bn_train", {8, 3, 224, 224}, kF32, kNchw},
+                                {"bn_train", {1024, 1024}, kF32, kNchw},
+                                {"abn_leaky", {2, 64, 128, 256}, kF32, kNchw},
+                                {"abn_leaky", {32, 512, 7, 7}, kF32, kNchw},
+                                {"prelu_channel", {32, 512, 7, 7}, kF32, kNchw},
+                                {"prelu_scalar", {32, 64, 28, 28}, kF32, kNchw},
+                                {"prelu_element", {32, 64, 28, 28}, kF32, kNchw},
+                                {"l2_axis1", {8192, 512}, kF32, kNchw},
+                                {"l2_axis1", {65536, 32}, kF32, kNchw},
+                                {"l2_axis1", {4, 1048576}, kF32, kNchw},
+                                {"l1_axis1", {8192, 512}, kF32, kNchw},
+                            });
+  std::stable_sort(cases.begin(), cases.end(), [](const Case& a, const Case& b) { return a.op < b.op; });
+  return cases;
+}
+
 // Awkward shapes of 8 to 256 MiB: odd channel counts, odd maps, batches of 1 and 2.
 std::vector<Case> random_cases() {
   std::mt19937 random(1);
@@ -159,9 +186,9 @@ void run(Bench& bench, const std::vector<Case>& cases) {
     if (!bench.wants(row[0] + "," + row[1] + "," + row[2] + "," + row[3])) continue;
 
     // Enough sets of tensors in turn that none is still in the cache.
-    constexpr int64_t kRotation = 256 << 20;
+    const int64_t rotation = bench.device == Device::CUDA ? 256 << 20 : 64 << 20;
     std::vector<Call> calls;
-    while (std::ssize(calls) < std::clamp<int64_t>((kRotation + c.bytes() - 1) / c.bytes(), 2, 64))
+    while (std::ssize(calls) < std::clamp<int64_t>((rotation + c.bytes() - 1) / c.bytes(), 2, 64))
       calls.emplace_back(c, bench.device);
     const double us = replay_us(bench.device, [&] {
       for (Call& call : calls) call();
@@ -176,5 +203,5 @@ void run(Bench& bench, const std::vector<Case>& cases) {
 
 }  // namespace
 
-void bench_layers(Bench& bench) { run(bench, gpu_cases()); }
+void bench_layers(Bench& bench) { run(bench, bench.device == Device::CUDA ? gpu_cases() : cpu_cases()); }
 void bench_random_layers(Bench& bench) { run(bench, random_cases()); }

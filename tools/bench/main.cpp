@@ -35,7 +35,9 @@ int main(int argc, char** argv) try {
   }
   Bench bench{parse_device(device), filter, folder, {}};
   if (!csv.empty()) check_writable(csv);
-  std::cerr << device_name(bench.device) << '\n';
+  std::cerr << device_name(bench.device);
+  if (bench.device == Device::CPU) std::cerr << ", " << num_threads() << " threads";
+  std::cerr << '\n';
   suite(bench);
   if (!csv.empty()) write_file(csv, bench.table.csv());
   return 0;

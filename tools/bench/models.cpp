@@ -1,7 +1,17 @@
-// Whole training steps of ResNets: channels-last, bfloat16 over float32 weights, and SGD with momentum.
+// Whole training steps of ResNets: channels-last, SGD with momentum, and on a GPU bfloat16 over float32
+// weights. On a CPU, also inference with folded BN.
 #include "bench.h"
 
 using namespace ballast;
+
+namespace {
+
+void report(Bench& bench, const std::string& name, double us) {
+  bench.table.row({name, fixed(us / 1000, 2), std::to_string(memory_stats(bench.device).peak >> 20)});
+  empty_cache(bench.device);
+}
+
+}  // namespace
 
 void bench_models(Bench& bench) {
   struct Model {
@@ -31,7 +41,16 @@ void bench_models(Bench& bench) {
       tape.backward(amp.scale(cross_entropy(amp(x), labels)));
       amp.step({sgd});
     });
-    bench.table.row({model.name, fixed(us / 1000, 2), std::to_string(memory_stats(bench.device).peak >> 20)});
-    empty_cache(bench.device);
+    report(bench, model.name, us);
+  }
+  for (const int64_t images : {1, 32}) {
+    const std::string name = "resnet18-folded-" + std::to_string(images);
+    if (gpu || !bench.wants(name)) continue;
+    ResNet net = resnet18();
+    net.fold_batch_norm();
+    net.to(Layout::ChannelsLast).eval();
+    const Tensor x = randn({images, 3, 224, 224}, {DType::Float32, bench.device, Layout::ChannelsLast});
+    reset_peak_memory(bench.device);
+    report(bench, name, replay_us(bench.device, [&] { net(x); }));
   }
 }

@@ -35,6 +35,12 @@ def is_training(op: str) -> bool:
     return op.endswith("_train") or op == "abn_leaky"
 
 
+def group_of(op: str, device: str) -> str:
+    if device == "cuda":
+        return "training BN" if is_training(op) else "the other rows"
+    return {"b": "SpatialBN", "a": "InPlaceABN", "l": "Normalize", "p": "PReLU"}[op[0]]
+
+
 def make_call(row: Row, device: str, function: Callable[[str, Tensors], torch.Tensor]) -> Callable[[], object]:
     op, shape = row["op"], [int(size) for size in row["shape"].split("x")]
     layout = torch.channels_last if row["layout"] == "nhwc" else torch.contiguous_format
@@ -58,7 +64,8 @@ def microseconds(row: Row, device: str, compiled: bool) -> float:
     torch.compiler.reset()
     function = torch.compile(forward, dynamic=False) if compiled else forward
     size = math.prod(int(n) for n in row["shape"].split("x")) * TYPES[row["dtype"]].itemsize
-    calls = [make_call(row, device, function) for _ in range(min(max(math.ceil(2**28 / size), 2), 64))]
+    rotation = 2**28 if device == "cuda" else 2**26
+    calls = [make_call(row, device, function) for _ in range(min(max(math.ceil(rotation / size), 2), 64))]
     results: list[object] = [None] * len(calls)
 
     def step() -> None:
@@ -105,11 +112,11 @@ def main() -> None:
         print(*row.values(), sep=",", flush=True)
         ours, theirs, floor = float(row["us"]), min(float(row[name]) for name in modes), float(row["floor_us"])
         bars[" ".join(list(row.values())[:4])] = (ours / floor, theirs / floor)
-        gains.append((is_training(row["op"]), theirs / ours, ours / floor))
-    for name, training in (("training BN", True), ("the other rows", False)):
-        if chosen := [gain for gain in gains if gain[0] == training]:
-            speed, over = (statistics.geometric_mean(gain[k] for gain in chosen) for k in (1, 2))
-            print(f"{name}: {speed:.2f} times as fast as PyTorch, and {over:.2f} times the floor")
+        gains.append((group_of(row["op"], flags.device), theirs / ours, ours / floor))
+    for name in dict.fromkeys(gain[0] for gain in gains):
+        speeds, overs = zip(*(gain[1:] for gain in gains if gain[0] == name), strict=True)
+        speed, over = statistics.geometric_mean(speeds), statistics.geometric_mean(overs)
+        print(f"{name}: {speed:.2f} times as fast as PyTorch (at least {min(speeds):.2f}), {over:.2f} times the floor")
 
     with open(f"{flags.out}.csv", "w", newline="") as table:
         writer = csv.DictWriter(table, rows[0], lineterminator="\n")

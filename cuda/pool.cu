@@ -1,9 +1,9 @@
-#pragma once
-
 #include <ballast/core/backend/pool.h>
 #include <ballast/core/kernels/pixel_grid.h>
+#include <ballast/cuda/executor.cuh>
 
 namespace ballast::detail {
+namespace {
 
 struct PoolGrid : PixelGrid {
   struct Axis {
@@ -141,8 +141,7 @@ struct TiledMaxPoolBackward {
   }
 };
 
-template <class Exec>
-struct PoolKernels final : PoolBackend {
+struct CudaPool final : PoolBackend {
   void max(const Tensor& y, const Tensor& positions, const Tensor& x,
            const PoolWindow& window) const override {
     if (window.position_type() == DType::UInt8) return run_forward<uint8_t, true>(y, positions, x, window);
@@ -165,9 +164,10 @@ struct PoolKernels final : PoolBackend {
                           const PoolWindow& window) {
     with_float_type(x.dtype(), [&]<class T>(T) {
       with_pack_size<T>(PoolGrid::depth_of(x) % kPackSize<T> == 0 && aligned(read<T>(x)), [&](auto pack) {
-        Exec::for_each(y.numel() / pack,
-                       PoolForward<T, Position, decltype(pack)::value, kMax>{
-                           write<T>(y), write<Position>(positions), read<T>(x), {x, y, window, y, pack}});
+        CudaExecutor::for_each(
+            y.numel() / pack,
+            PoolForward<T, Position, decltype(pack)::value, kMax>{
+                write<T>(y), write<Position>(positions), read<T>(x), {x, y, window, y, pack}});
       });
     });
   }
@@ -183,17 +183,23 @@ struct PoolKernels final : PoolBackend {
             PoolGrid grid(dx, dy, window, dx, pack);
             grid.height = Divisor(ceil_div(dx.size(2), window.size.height));
             grid.width = Divisor(ceil_div(dx.size(3), window.size.width));
-            return Exec::for_each(dx.size(0) * dx.size(1) / pack * grid.height.value() * grid.width.value(),
-                                  TiledMaxPoolBackward<T, decltype(pack)::value>{
-                                      write<T>(dx), read<T>(dy), read<uint8_t>(positions), grid});
+            return CudaExecutor::for_each(
+                dx.size(0) * dx.size(1) / pack * grid.height.value() * grid.width.value(),
+                TiledMaxPoolBackward<T, decltype(pack)::value>{write<T>(dx), read<T>(dy),
+                                                               read<uint8_t>(positions), grid});
           }
         }
-        Exec::for_each(dx.numel() / pack,
-                       PoolBackward<T, Position, decltype(pack)::value, kMax>{
-                           write<T>(dx), read<T>(dy), read<Position>(positions), {dx, dy, window, dx, pack}});
+        CudaExecutor::for_each(
+            dx.numel() / pack,
+            PoolBackward<T, Position, decltype(pack)::value, kMax>{
+                write<T>(dx), read<T>(dy), read<Position>(positions), {dx, dy, window, dx, pack}});
       });
     });
   }
 };
+
+}  // namespace
+
+const PoolBackend& PoolBackend::cuda() { return instance<CudaPool>(); }
 
 }  // namespace ballast::detail

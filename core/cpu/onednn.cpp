@@ -1,0 +1,190 @@
+#include <ballast/core/backend/elementwise.h>
+#include <ballast/core/cpu/kept_filters.h>
+#include <ballast/core/cpu/onednn.h>
+#include <ballast/core/detail/check.h>
+#include <ballast/core/detail/environment.h>
+#include <ballast/core/detail/tensor_impl.h>
+#include <ballast/core/threads.h>
+
+#include <oneapi/dnnl/dnnl.hpp>
+
+#include <array>
+#include <map>
+
+namespace ballast::detail {
+namespace {
+
+using Description = dnnl::memory::desc;
+using Tag = dnnl::memory::format_tag;
+using Dims = dnnl::memory::dims;
+
+// Operands go in this order: x, w, y.
+constexpr size_t kWeights = 1;
+constexpr int kArguments[3][3] = {{DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST},
+                                  {DNNL_ARG_DIFF_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DIFF_DST},
+                                  {DNNL_ARG_SRC, DNNL_ARG_DIFF_WEIGHTS, DNNL_ARG_DIFF_DST}};
+
+const dnnl::engine& engine() {
+  static const dnnl::engine& cpu = *new dnnl::engine(dnnl::engine::kind::cpu, 0);
+  return cpu;
+}
+
+// Version 3 takes the arguments itself, and version 2 through an operation descriptor.
+template <class Primitive, class... Arguments, class... Hint>
+typename Primitive::primitive_desc describe(const std::tuple<Arguments...>& arguments, const Hint&... hint) {
+  dnnl::primitive_attr attributes;
+  attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
+  return std::apply(
+      [&](const Arguments&... all) {
+#if DNNL_VERSION_MAJOR >= 3
+        return typename Primitive::primitive_desc(engine(), all..., hint..., attributes, true);
+#else
+        return typename Primitive::primitive_desc({all...}, attributes, engine(), hint..., true);
+#endif
+      },
+      arguments);
+}
+
+Tensor buffer_for(const Description& description) {
+  return empty({static_cast<int64_t>(description.get_size())}, {DType::UInt8});
+}
+
+// A primitive for one float32 problem, and the reorders between our layouts and those that it wants.
+class Plan {
+ public:
+  Plan(ConvolutionPass pass, const Convolution& p) : pass_(pass) {
+    // Channels-last images serve as they are. Channels-first ones are faster when copied into blocks.
+    const bool last = p.x.layout() == Layout::ChannelsLast;
+    Dims filters(p.w.shape().begin(), p.w.shape().end());
+    if (p.groups > 1) {
+      filters[0] /= p.groups;
+      filters.insert(filters.begin(), p.groups);
+    }
+    const Dims dims[3] = {
+        {p.x.shape().begin(), p.x.shape().end()}, filters, {p.y.shape().begin(), p.y.shape().end()}};
+    for (size_t i = 0; i < 3; ++i) {
+      const Tag tag = dims[i].size() == 5 ? (last ? Tag::gohwi : Tag::goihw) : (last ? Tag::nhwc : Tag::nchw);
+      ours_[i] = {dims[i], dnnl::memory::data_type::f32, tag};
+      wanted_[i] = {dims[i], dnnl::memory::data_type::f32, last && i != kWeights ? tag : Tag::any};
+    }
+    const dnnl::primitive_desc chosen = choose(p);
+    if (!chosen || std::string_view(chosen.impl_info_str()).starts_with("ref")) return;
+    primitive_ = dnnl::primitive(chosen);
+    scratch_ = chosen.scratchpad_desc();
+    for (size_t i = 0; i < 3; ++i) {
+      wanted_[i] = chosen.query_md(dnnl::query::exec_arg_md, argument(i));
+      if (wanted_[i] == ours_[i]) continue;
+      const bool out = i == result();
+      reorders_[i] = dnnl::reorder(dnnl::reorder::primitive_desc(engine(), (out ? wanted_ : ours_)[i],
+                                                                 engine(), (out ? ours_ : wanted_)[i]));
+    }
+  }
+
+  bool usable() const { return static_cast<bool>(primitive_); }
+  size_t result() const {
+    return pass_ == ConvolutionPass::Output ? 2 : pass_ == ConvolutionPass::InputGradient ? 0 : 1;
+  }
+
+  void run(const std::array<Tensor, 3>& operands) const {
+    dnnl::stream stream(engine());
+    const Tensor scratch = buffer_for(scratch_);
+    std::unordered_map<int, dnnl::memory> arguments{{DNNL_ARG_SCRATCHPAD, wrap(scratch_, scratch)}};
+    std::array<Tensor, 3> used = operands;
+    for (size_t i = 0; i < 3; ++i) {
+      if (reorders_[i]) used[i] = i == result() ? buffer_for(wanted_[i]) : reordered(stream, i, operands[i]);
+      arguments[argument(i)] = wrap(wanted_[i], used[i]);
+    }
+    const dnnl::memory target(ours_[result()], engine(), write_bytes(operands[result()]));
+    primitive_.execute(stream, arguments);
+    if (reorders_[result()])
+      reorders_[result()].execute(stream,
+                                  {{DNNL_ARG_FROM, arguments[argument(result())]}, {DNNL_ARG_TO, target}});
+    stream.wait();
+  }
+
+ private:
+  int argument(size_t operand) const { return kArguments[static_cast<int>(pass_)][operand]; }
+
+  static dnnl::memory wrap(const Description& description, const Tensor& x) {
+    return {description, engine(), const_cast<void*>(read_bytes(x))};
+  }
+
+  dnnl::primitive_desc choose(const Convolution& p) const {
+    const Dims padding{p.padding.height, p.padding.width};
+    const std::tuple common(dnnl::algorithm::convolution_direct, wanted_[0], wanted_[1], wanted_[2],
+                            Dims{p.stride.height, p.stride.width},
+                            Dims{p.dilation.height - 1, p.dilation.width - 1}, padding, padding);
+    const auto forward = describe<dnnl::convolution_forward>(
+        std::tuple_cat(std::tuple(dnnl::prop_kind::forward_training), common));
+    if (!forward || pass_ == ConvolutionPass::Output) return forward;
+    if (pass_ == ConvolutionPass::InputGradient)
+      return describe<dnnl::convolution_backward_data>(common, forward);
+    return describe<dnnl::convolution_backward_weights>(common, forward);
+  }
+
+  Tensor reordered(const dnnl::stream& stream, size_t i, const Tensor& x) const {
+    const auto make = [&] {
+      Tensor values = buffer_for(wanted_[i]);
+      reorders_[i].execute(stream,
+                           {{DNNL_ARG_FROM, wrap(ours_[i], x)}, {DNNL_ARG_TO, wrap(wanted_[i], values)}});
+      return values;
+    };
+    return i == kWeights && pass_ == ConvolutionPass::Output ? kept_filters(x, {serial_}, make) : make();
+  }
+
+  static inline int64_t made = 0;
+  int64_t serial_ = ++made;
+  ConvolutionPass pass_;
+  std::array<Description, 3> ours_, wanted_;
+  Description scratch_;
+  dnnl::primitive primitive_;
+  std::array<dnnl::primitive, 3> reorders_;
+};
+
+// A primitive is made for a number of threads.
+std::shared_ptr<const Plan> plan_for(ConvolutionPass pass, const Convolution& p) {
+  constexpr size_t kMostPlans = 1024;  // for programs whose shapes never repeat
+  static std::mutex mutex;
+  static auto& plans = *new std::map<Dims, std::shared_ptr<const Plan>>;
+  Dims key{static_cast<int>(pass), static_cast<int>(p.x.layout()), num_threads(), p.groups};
+  for (const Tensor& x : {p.x, p.w}) key.insert(key.end(), x.shape().begin(), x.shape().end());
+  for (const Size2 size : {p.stride, p.padding, p.dilation}) key.insert(key.end(), {size.height, size.width});
+  const std::lock_guard lock(mutex);
+  if (const auto known = plans.find(key); known != plans.end()) return known->second;
+  if (plans.size() == kMostPlans) plans.clear();
+  return plans.emplace(key, std::make_shared<Plan>(pass, p)).first->second;
+}
+
+// Some kernels address an image with 32 bits, and some go wrong where a window can lie wholly in the padding.
+bool suits(const Convolution& p) {
+  const int64_t largest = std::max({p.x.shape().numel(1), p.y.shape().numel(1), p.w.numel()});
+  return p.x.dtype() != DType::Float64 && largest < 1 << 28 &&
+         p.padding.height <= p.dilation.height * (p.w.size(2) - 1) &&
+         p.padding.width <= p.dilation.width * (p.w.size(3) - 1);
+}
+
+}  // namespace
+
+bool convolve_with_onednn(ConvolutionPass pass, const Convolution& problem) try {
+  if (!suits(problem) || environment_flag("BALLAST_NO_ONEDNN")) return false;
+  const auto plan = plan_for(pass, problem);
+  if (!plan->usable()) return false;
+  const std::array given{problem.x, problem.w, problem.y};
+  const Tensor& result = given[plan->result()];
+  std::array<Tensor, 3> wide = given;
+  for (size_t i = 0; i < 3 && result.dtype() != DType::Float32; ++i) {
+    const TensorOptions options{DType::Float32, Device::CPU, result.layout()};
+    wide[i] = i == plan->result() ? empty(result.shape(), options) : given[i].detach().to(options);
+  }
+  plan->run(wide);
+  if (result.dtype() != DType::Float32)
+    CopyBackend::cpu().copy(result.shape(), strided(result), strided(wide[plan->result()]));
+  return true;
+} catch (const dnnl::error& error) {
+  if (error.status == dnnl_out_of_memory)
+    throw OutOfMemory(text("conv2d: out of memory on cpu: oneDNN ", error.what()));
+  fail("conv2d", "oneDNN ", error.what(), ", for an input ", problem.x.shape(), " and a weight ",
+       problem.w.shape());
+}
+
+}  // namespace ballast::detail

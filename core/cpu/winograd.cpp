@@ -1,0 +1,272 @@
+#include <ballast/core/backend/reduce.h>
+#include <ballast/core/cpu/kept_filters.h>
+#include <ballast/core/cpu/simd.h>
+#include <ballast/core/cpu/winograd.h>
+#include <ballast/core/cpu/winograd_tile.h>
+#include <ballast/core/detail/parallel.h>
+#include <ballast/core/kernels/kernel.h>
+
+#include <algorithm>
+#include <bit>
+
+// At each of the 36 points, the sum over channels is a matrix product: [tiles, C] by [C, K]. A task takes a
+// block of tiles and a band of filters through the transforms and the products while they are in its cache.
+// The tasks depend on the shape alone, so the bits do not depend on the number of threads.
+namespace ballast::detail {
+namespace {
+
+using namespace winograd;
+
+constexpr int kPoints = 36;
+constexpr int64_t kBand = 64;
+
+int64_t round_up(int64_t n, int64_t unit) { return ceil_div(n, unit) * unit; }
+
+// A matrix for each point. Their distance is odd in cache lines, so that they do not evict each other.
+struct Points {
+  int64_t row, stride;
+  Tensor memory;
+  float* data;
+
+  Points(int64_t rows, int64_t columns)
+      : row(columns),
+        stride(round_up(rows * columns, 32) + 16),
+        memory(empty({kPoints * stride})),
+        data(write<float>(memory)) {}
+
+  float* at(int point) const { return data + point * stride; }
+  void clear() const { std::fill_n(data, kPoints * stride, 0.0F); }
+};
+
+// Images, seen as one window for each 4x4 tile of the output.
+template <class Float>
+struct Tiled {
+  Float* data;
+  int64_t channels, height, width;
+  int64_t tile_rows, tile_columns, count;
+  Size2 padding;
+
+  Tiled(Float* values, const Tensor& images, const Tensor& output, Size2 margin = 0)
+      : data(values),
+        channels(images.size(1)),
+        height(images.size(2)),
+        width(images.size(3)),
+        tile_rows(ceil_div(output.size(2), 4)),
+        tile_columns(ceil_div(output.size(3), 4)),
+        count(images.size(0) * tile_rows * tile_columns),
+        padding(margin) {}
+
+  // The pixels of a window, from channel `first` on. Those beyond the image are `outside`.
+  template <int N>
+  void locate(int64_t tile, int64_t first, Float* (&pixels)[N][N], Float* outside) const {
+    const int64_t top = tile / tile_columns % tile_rows * 4 - padding.height;
+    const int64_t left = tile % tile_columns * 4 - padding.width;
+    Float* image = data + tile / (tile_columns * tile_rows) * height * width * channels + first;
+    for (int r = 0; r < N; ++r) {
+      for (int c = 0; c < N; ++c) {
+        const bool inside = top + r >= 0 && top + r < height && left + c >= 0 && left + c < width;
+        pixels[r][c] = inside ? image + ((top + r) * width + left + c) * channels : outside;
+      }
+    }
+  }
+};
+
+struct Span {
+  int64_t first, count;
+};
+
+// Span `index` of those that cut `total` into `length`s.
+Span span_of(int64_t index, int64_t length, int64_t total) {
+  return {index * length, lesser(length, total - index * length)};
+}
+
+template <class Transform>
+void to_points(const Tiled<const float>& images, Span tiles, Span channels, const float* zeros,
+               const Points& points) {
+  vectorized<float>([&] {
+    const int64_t stride = points.stride;
+    for (int64_t t = 0; t < tiles.count; ++t) {
+      const float* pixels[Transform::kIn][Transform::kIn];
+      images.locate(tiles.first + t, channels.first, pixels, zeros);
+      for (int64_t i = 0; i < channels.count; i += 8) {
+        float* to = points.data + t * points.row + i;
+        transform<Transform>(
+            [&](int r, int c, Eight& value) { value = eight(pixels[r][c] + i); },
+            [&](int r, int c, const Eight& value) { eight(to + (r * 6 + c) * stride) = value; });
+      }
+    }
+  });
+}
+
+void to_tiles(const Points& points, Span tiles, Span channels, bool adds, const Tiled<float>& images) {
+  vectorized<float>([&] {
+    const int64_t stride = points.stride;
+    float dropped[kBand] = {};
+    for (int64_t t = 0; t < tiles.count; ++t) {
+      float* pixels[4][4];
+      images.locate(tiles.first + t, channels.first, pixels, dropped);
+      for (int64_t i = 0; i < channels.count; i += 8) {
+        const float* from = points.data + t * points.row + i;
+        transform<ToTile>([&](int r, int c, Eight& value) { value = eight(from + (r * 6 + c) * stride); },
+                          [&](int r, int c, const Eight& value) {
+                            eight(pixels[r][c] + i) = adds ? eight(pixels[r][c] + i) + value : value;
+                          });
+      }
+    }
+  });
+}
+
+// Runs product(point, panel) for a band of `filters`.
+template <class F>
+void multiply(int64_t rows, int64_t filters, const F& product) {
+  vectorized<float>([&] {
+    for (int point = 0; point < kPoints; ++point) {
+      for (int64_t panel = 0; panel * kPanel < filters; ++panel) product(point, panel).run(rows);
+    }
+  });
+}
+
+// As [point, panel, in, kPanel]. For the input's gradient, filters are turned round and change roles with
+// channels.
+Tensor filters_at_points(const Tensor& w, bool turned) {
+  const int64_t channels = w.size(1);
+  const int64_t ins = w.size(turned ? 0 : 1);
+  const int64_t outs = w.size(turned ? 1 : 0);
+  const int64_t panels = ceil_div(outs, kPanel);
+  const Points points(panels * ins, kPanel);
+  if (outs % kPanel != 0) points.clear();
+  const float* values = read<float>(w);
+  const int64_t in_step = turned ? 9 * channels : 1;
+  const int64_t out_step = turned ? 1 : 9 * channels;
+  in_parallel(panels * ins, true, [&](int64_t first, int64_t last) {
+    vectorized<float>([&] {
+      for (int64_t row = first; row < last; ++row) {
+        for (int64_t out = row / ins * kPanel; out < lesser((row / ins + 1) * kPanel, outs); out += 8) {
+          const float* filter = values + row % ins * in_step + out * out_step;
+          float* to = points.data + row * kPanel + out % kPanel;
+          transform<FromFilter>(
+              [&](int r, int c, Eight& value) {
+                const float* p = filter + (turned ? 8 - r * 3 - c : r * 3 + c) * channels;
+                const int64_t n = out_step;
+                value = Eight{p[0], p[n], p[2 * n], p[3 * n], p[4 * n], p[5 * n], p[6 * n], p[7 * n]};
+              },
+              [&](int r, int c, const Eight& value) { eight(to + (r * 6 + c) * points.stride) = value; });
+        }
+      }
+    });
+  });
+  return points.memory;
+}
+
+void correlate(const Tensor& y, const Tensor& x, const Tensor& filters, Size2 padding, bool adds) {
+  const Tiled<const float> input(read<float>(x), x, y, padding);
+  const Tiled<float> output(write<float>(y), y, y);
+  const float* weights = read<float>(filters);
+  const int64_t stride = filters.numel() / kPoints;
+  const int64_t depth = input.channels;
+  // Filters that outgrow the cache must serve more tiles each time that they are read.
+  const int64_t most = depth * output.channels > 128 * 128 ? 48 : 24;
+  const int64_t block = round_up(ceil_div(input.count, ceil_div(input.count, most)), 2);
+  const int64_t bands = ceil_div(output.channels, kBand);
+  in_parallel(ceil_div(input.count, block) * bands, true, [&](int64_t first, int64_t last) {
+    const std::vector<float> zeros(depth);
+    const Points patches(block, depth);
+    const Points products(block, lesser(kBand, round_up(output.channels, kPanel)));
+    patches.clear();  // an odd block multiplies a row more
+    for (int64_t task = first; task < last; ++task) {
+      const Span tiles = span_of(task / bands, block, input.count);
+      const Span band = span_of(task % bands, kBand, output.channels);
+      if (task == first || band.first == 0)
+        to_points<FromPatch>(input, tiles, {0, depth}, zeros.data(), patches);
+      multiply(round_up(tiles.count, 2), band.count, [&](int point, int64_t panel) {
+        const float* b = weights + point * stride + (band.first + panel * kPanel) * depth;
+        return PanelProduct{patches.at(point), depth, 1,    b, kPanel, products.at(point) + panel * kPanel,
+                            products.row,      depth, false};
+      });
+      to_tiles(products, tiles, band, adds, output);
+    }
+  });
+}
+
+// From sums [C, band] at the points to filters [band, 3, 3, C].
+void to_filters(const Points& sums, int64_t channels, int64_t count, float* filters) {
+  vectorized<float>([&] {
+    for (int64_t k = 0; k < count; k += 8) {
+      for (int64_t i = 0; i < channels; ++i) {
+        transform<ToFilter>(
+            [&](int r, int c, Eight& value) { value = eight(sums.at(r * 6 + c) + i * sums.row + k); },
+            [&](int r, int c, const Eight& value) {
+              for (int n = 0; n < 8; ++n) filters[((k + n) * 9 + r * 3 + c) * channels + i] = value[n];
+            });
+      }
+    }
+  });
+}
+
+// Here the products sum over tiles. A task has a share of those, and the shares are added at the end.
+void weight_gradient(const Convolution& p) {
+  constexpr int64_t kBlock = 32;
+  const Tiled<const float> input(read<float>(p.x), p.x, p.y, p.padding);
+  const Tiled<const float> output(read<float>(p.y), p.y, p.y);
+  const int64_t depth = input.channels;
+  const int64_t bands = ceil_div(output.channels, kBand);
+  const int64_t blocks = ceil_div(input.count, kBlock);
+  const auto shares = int64_t(std::bit_floor(uint64_t(greater<int64_t>(lesser(blocks / 8, 32 / bands), 1))));
+  const Tensor parts = shares > 1 ? empty({shares, p.w.numel()}) : p.w;
+  float* results = write<float>(parts);
+  const int64_t filter = 9 * depth;
+  in_parallel(shares * bands, true, [&](int64_t first, int64_t last) {
+    const std::vector<float> zeros(greater(depth, kBand));
+    const Points patches(kBlock, depth);
+    const Points gradients(kBlock, lesser(kBand, round_up(output.channels, kPanel)));
+    const Points sums(depth, gradients.row);
+    gradients.clear();  // a panel may reach past the last filter
+    for (int64_t task = first; task < last; ++task) {
+      const int64_t share = task / bands;
+      const Span band = span_of(task % bands, kBand, output.channels);
+      const int64_t begin = blocks * share / shares;
+      for (int64_t block = begin; block < blocks * (share + 1) / shares; ++block) {
+        const Span tiles = span_of(block, kBlock, input.count);
+        to_points<FromPatch>(input, tiles, {0, depth}, zeros.data(), patches);
+        to_points<FromTile>(output, tiles, band, zeros.data(), gradients);
+        multiply(depth, band.count, [&](int point, int64_t panel) {
+          return PanelProduct{patches.at(point),
+                              1,
+                              depth,
+                              gradients.at(point) + panel * kPanel,
+                              gradients.row,
+                              sums.at(point) + panel * kPanel,
+                              sums.row,
+                              tiles.count,
+                              block > begin};
+        });
+      }
+      to_filters(sums, depth, band.count, results + (share * output.channels + band.first) * filter);
+    }
+  });
+  if (shares > 1) ReduceBackend::cpu().sum(p.w, parts, {shares, p.w.numel()}, 1);
+}
+
+}  // namespace
+
+bool suits_winograd(const Convolution& p) {
+  const auto fills_vectors = [](int64_t channels) { return channels >= 16 && channels % 8 == 0; };
+  const int64_t tiles = p.y.size(0) * ceil_div(p.y.size(2), 4) * ceil_div(p.y.size(3), 4);
+  return use_avx2() && p.x.dtype() == DType::Float32 && p.x.layout() == Layout::ChannelsLast &&
+         p.groups == 1 && p.w.size(2) == 3 && p.w.size(3) == 3 && p.stride == Size2(1) &&
+         p.dilation == Size2(1) && greater(p.padding.height, p.padding.width) <= 2 &&
+         fills_vectors(p.x.size(1)) && fills_vectors(p.y.size(1)) && tiles >= 16 &&
+         6 * tiles <= p.y.numel() / p.y.size(1);
+}
+
+void convolve_by_winograd(ConvolutionPass pass, const Convolution& p) {
+  if (pass == ConvolutionPass::WeightGradient) return weight_gradient(p);
+  if (pass == ConvolutionPass::InputGradient)
+    return correlate(p.x, p.y, filters_at_points(p.w, true), {2 - p.padding.height, 2 - p.padding.width},
+                     p.adds);
+  const Tensor filters =
+      kept_filters(p.w, {p.w.size(0), p.w.size(1)}, [&] { return filters_at_points(p.w, false); });
+  correlate(p.y, p.x, filters, p.padding, p.adds);
+}
+
+}  // namespace ballast::detail

@@ -1,0 +1,65 @@
+"""Times PyTorch on the rows of `ballast-bench models --device cpu`."""
+
+import argparse
+import csv
+import statistics
+import subprocess
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+import torch.nn.functional as F
+import torchvision
+from torch.fx.experimental.optimization import fuse
+
+
+def make_step(name: str) -> Callable[[], object] | None:
+    """None for a network that torchvision lacks."""
+    model, _, variant = name.partition("-")
+    folded = variant.startswith("folded")
+    if model == "resnet20" or (variant and not folded):
+        return None
+    net = torchvision.models.get_model(model).to(memory_format=torch.channels_last)
+    batch = int(variant.split("-")[1]) if folded else 8
+    x = torch.randn(batch, 3, 224, 224).contiguous(memory_format=torch.channels_last)
+    if folded:
+        net = fuse(net.eval())
+        return torch.inference_mode()(lambda: net(x))
+    sgd = torch.optim.SGD(net.parameters(), lr=0.01, momentum=0.9)
+    labels = torch.randint(10, (batch,))
+
+    def step() -> None:
+        F.cross_entropy(net(x), labels).backward()
+        sgd.step()
+        sgd.zero_grad()
+
+    return step
+
+
+def milliseconds(step: Callable[[], object]) -> float:
+    """By ballast-bench's method: the median of 15, after 3 to warm up."""
+    times = []
+    for _ in range(18):
+        start = time.perf_counter()
+        step()
+        times.append(time.perf_counter() - start)
+    return 1e3 * statistics.median(times[3:])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("programs", type=Path)
+    parser.add_argument("--filter", default="", help="only the rows that hold this text")
+    flags = parser.parse_args()
+    command = [flags.programs / "ballast-bench", "models", "--device", "cpu", "--filter", flags.filter]
+    bench = subprocess.run(command, check=True, capture_output=True, text=True)
+    print(f"{bench.stderr.splitlines()[0]}; PyTorch {torch.__version__}, {torch.get_num_threads()} threads")
+    print("model,ms,pytorch_ms")
+    for row in csv.DictReader(bench.stdout.splitlines()):
+        step = make_step(row["model"])
+        print(row["model"], row["ms"], f"{milliseconds(step):.2f}" if step else "", sep=",", flush=True)
+
+
+if __name__ == "__main__":
+    main()
