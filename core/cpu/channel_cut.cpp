@@ -15,7 +15,7 @@ ChannelCut::ChannelCut(const ChannelGeometry& geometry)
     tile = ceil_div(channels, tiles);
     if (inner == 1 && tiles > 1) tile = ceil_div(tile, 16) * 16;  // whole cache lines
     tiles = ceil_div(channels, tile);
-    if (tiles == 1) rows_per_sweep = greater<int64_t>(lesser(kSlots / (tile * inner), outer / 8), 1);
+    if (tiles == 1) rows_per_sweep = greater<int64_t>(lesser(kSlots / 4 / (tile * inner), outer / 8), 1);
   }
   // Whole channels are best, since a second pass then finds them in the cache.
   constexpr int64_t kEnoughTasks = 32;

@@ -1,5 +1,7 @@
 #include <ballast/core/cpu/executor.h>
 
+#include <sys/mman.h>
+
 #include <cstdlib>
 #include <cstring>
 #include <fstream>
@@ -28,7 +30,11 @@ struct CpuRuntime final : Runtime {
 
   void* allocate(int64_t bytes) override {
     void* data = nullptr;
-    return posix_memalign(&data, 64, bytes) == 0 ? data : nullptr;
+    // Huge pages spare a stream through a large tensor its misses in the TLB. They are only a wish.
+    constexpr int64_t kHugePage = 2 << 20;
+    if (posix_memalign(&data, bytes >= kHugePage ? kHugePage : 64, bytes) != 0) return nullptr;
+    if (bytes >= kHugePage) madvise(data, bytes, MADV_HUGEPAGE);
+    return data;
   }
 
   void release(void* data) noexcept override { std::free(data); }

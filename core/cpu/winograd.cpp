@@ -256,7 +256,7 @@ bool suits_winograd(const Convolution& p) {
          p.groups == 1 && p.w.size(2) == 3 && p.w.size(3) == 3 && p.stride == Size2(1) &&
          p.dilation == Size2(1) && greater(p.padding.height, p.padding.width) <= 2 &&
          fills_vectors(p.x.size(1)) && fills_vectors(p.y.size(1)) && tiles >= 16 &&
-         6 * tiles <= p.y.numel() / p.y.size(1);
+         6 * tiles <= p.y.numel() / p.y.size(1) && !environment_flag("BALLAST_NO_WINOGRAD");
 }
 
 void convolve_by_winograd(ConvolutionPass pass, const Convolution& p) {

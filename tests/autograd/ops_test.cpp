@@ -1,4 +1,5 @@
 // Properties of every op in the table, over seeded random shapes.
+#include <ballast/core/cpu/simd.h>
 #include <ballast/core/detail/tensor_impl.h>
 
 #include "op_cases.h"
@@ -80,15 +81,17 @@ DEVICE_TEST("every op agrees with float64 on the CPU, in each type, layout and a
   }
 }
 
-DEVICE_TEST("every op gives the same bits again, with any number of threads") {
+DEVICE_TEST("every op gives the same bits again, with any number of threads and either instruction set") {
   const LogCapture quiet;
   const int threads = num_threads();
+  const bool avx2 = detail::use_avx2();
   for (const OpCase& op : op_cases()) {
     const bool uses_blas =
         op.name.starts_with("conv2d") || op.name.starts_with("matmul") || op.name == "linear";
     std::vector<Tensors> runs;
-    for (const int count : {uses_blas ? 3 : 1, 3}) {
-      set_num_threads(count);
+    for (const bool varied : {!uses_blas, false}) {
+      set_num_threads(varied ? 1 : 3);
+      detail::use_avx2() = avx2 && !varied;
       Draw draw(5, true);
       runs.push_back(
           evaluate(op, Variant{{DType::Float32, device, Layout::ChannelsLast}}.present(op, op.inputs(draw))));

@@ -40,8 +40,11 @@ DEVICE_TEST("an epoch has every sample once, and depends on the seed alone") {
     SampleRandom random(seed, 0, 0);
     const Numbers data(10 + random.below(40));
     DataLoader one(data, {.batch = 1 + random.below(60), .seed = seed, .device = device, .workers = 1});
-    DataLoader many(
-        data, {.batch = 1 + random.below(9), .seed = seed, .device = device, .workers = 5, .prefetch = 1});
+    DataLoader many(data, {.batch = 1 + random.below(9),
+                           .seed = seed,
+                           .device = device,
+                           .workers = seed % 2 == 0 ? 5 : 0,
+                           .prefetch = 1});
     const Values first = epoch_of(one);
     const Values second = epoch_of(one);
     CHECK(first == epoch_of(many));

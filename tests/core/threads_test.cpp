@@ -1,0 +1,109 @@
+#include <ballast/core/detail/parallel.h>
+
+#include <filesystem>
+#include <mutex>
+#include <set>
+#include <thread>
+
+#include "support.h"
+
+namespace {
+
+// Sets the number of threads while it lives.
+struct Threads {
+  explicit Threads(int count) { set_num_threads(count); }
+  ~Threads() { set_num_threads(before); }
+  int before = num_threads();
+};
+
+}  // namespace
+
+TEST_CASE("a container's CPU quota is the least on the way up to the root, in both versions of cgroups") {
+  const auto quota = [](const std::string& membership, const std::vector<std::array<std::string, 2>>& files) {
+    const ScratchFolder folder;
+    write_file(folder / "cgroup", membership);
+    for (const auto& [path, contents] : files) {
+      std::filesystem::create_directories(std::filesystem::path(folder / path).parent_path());
+      write_file(folder / path, contents);
+    }
+    return detail::cpu_quota(folder / "cgroup", folder.path);
+  };
+  CHECK(quota("0::/\n", {{"cpu.max", "150000 100000\n"}}) == 2);
+  CHECK(quota("0::/\n", {{"cpu.max", "max 100000\n"}}) == 0);
+  CHECK(quota("0::/a/b\n", {{"a/cpu.max", "300000 100000"}, {"a/b/cpu.max", "800000 100000"}}) == 3);
+  CHECK(quota("5:cpuset:/x\n4:cpu,cpuacct:/docker/1\n",
+              {{"cpu,cpuacct/cpu.cfs_quota_us", "20000"}, {"cpu,cpuacct/cpu.cfs_period_us", "100000"}}) == 1);
+  CHECK(quota("4:cpu:/\n", {{"cpu/cpu.cfs_quota_us", "-1"}, {"cpu/cpu.cfs_period_us", "100000"}}) == 0);
+  CHECK(quota("nonsense", {}) == 0);
+}
+
+TEST_CASE("the pool passes on an exception, and does not nest") {
+  const Threads three(3);
+  CHECK_ERROR(set_num_threads(0), "set_num_threads", "got 0");
+  CHECK(num_threads() == 3);
+  CHECK_ERROR(detail::in_parallel(3, true,
+                                  [](int64_t first, int64_t) {
+                                    if (first == 2) throw Error("the last part");
+                                  }),
+              "the last part");
+  std::array<int, 3> inner{};
+  detail::in_parallel(3, true, [&](int64_t first, int64_t) { inner.at(first) = num_threads(); });
+  CHECK(inner == std::array{1, 1, 1});
+}
+
+TEST_CASE("a loader for the CPU uses the pool's threads, and only during next()") {
+  struct Witness : Dataset {
+    int64_t size() const override { return 100; }
+    Sample get(int64_t /*index*/, SampleRandom& /*random*/) const override {
+      const std::lock_guard lock(mutex);
+      threads.push_back(std::this_thread::get_id());
+      return {zeros({1}), {}};
+    }
+    mutable std::mutex mutex;
+    mutable std::vector<std::thread::id> threads;
+  } data;
+  const Threads three(3);
+  std::array<std::thread::id, 3> pool;
+  detail::in_parallel(3, true, [&](int64_t first, int64_t) { pool.at(first) = std::this_thread::get_id(); });
+  DataLoader(data, {.batch = 30}).next();
+  CHECK(data.threads.size() == 30);
+  for (const std::thread::id id : data.threads) CHECK(std::count(pool.begin(), pool.end(), id) == 1);
+}
+
+// These shapes reach every way to cut a channel pass.
+TEST_CASE("the four families are right on large tensors, with the same bits for any number of threads") {
+  const LogCapture quiet;
+  const auto run = [](int family, const Tensor& x, const Tensor& dy) {
+    const int64_t channels = x.size(1);
+    const auto state = [&](double low) {
+      return (arange(channels).to(DType::Float64) / double(channels) + low).to(x.dtype());
+    };
+    const BatchNormTensors t{state(family == 2 ? 0 : 0.5).requires_grad_(), state(-0.4), state(0), state(1)};
+    const Pass pass = forward_backward(
+        [&](const Tensor& input) {
+          if (family == 0) return batch_norm(input, t, true, {}, {Activation::SiLU});
+          if (family <= 2) return inplace_abn(input * 1, t, true, {.slope = 1, .scale = Scale::Signed});
+          return family == 3 ? prelu(input, t.weight) : normalize(input, {.axis = 1});
+        },
+        x, dy);
+    return Tensors{pass.y, pass.dx, t.weight.grad(), t.running_var};
+  };
+  for (const Shape& shape :
+       std::vector<Shape>{{3, 3, 171, 173}, {21, 70, 7, 7}, {300, 1100}, {2, 40, 33, 35}, {2, 150001}}) {
+    for (const Layout layout : kLayouts) {
+      for (int family = shape[0] * shape.numel(2) > 2 ? 0 : 3; family < 5; ++family) {
+        INFO(shape, " ", layout, ", family ", family);
+        const Maker make{Device::CPU, DType::Float32};
+        const Tensor x = make.normal(shape, layout);
+        const Tensor dy = make.normal(shape, layout);
+        const Tensors exact = run(family, x.to(DType::Float64), dy.to(DType::Float64));
+        const Tensors one = (Threads(1), run(family, x.detach(), dy));
+        const Tensors five = (Threads(5), run(family, x.detach(), dy));
+        for (size_t i = 0; i < one.size(); ++i) {
+          CHECK(same(one[i], five[i]));
+          CHECK(close(one[i], exact[i], 1e-4));
+        }
+      }
+    }
+  }
+}
