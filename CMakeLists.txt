@@ -8,6 +8,7 @@ option(BALLAST_MPI "Support several processes if MPI is found" ON)
 option(BALLAST_NCCL "Exchange GPU tensors by NCCL if it is found" ON)
 option(BALLAST_PROGRAMS "Build the examples and tools" ${PROJECT_IS_TOP_LEVEL})
 option(BALLAST_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(BALLAST_FUZZ "Build the fuzzers, with Clang" OFF)
 option(BALLAST_WERROR "Treat warnings as errors" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
@@ -37,8 +38,14 @@ target_link_libraries(ballast PRIVATE spdlog::spdlog nlohmann_json::nlohmann_jso
 
 # These ask for their vector loops by name, and -O3 would only double the time to compile them.
 set_source_files_properties(core/cpu/batch_norm.cpp core/cpu/elementwise.cpp core/cpu/layers.cpp
-                            PROPERTIES COMPILE_OPTIONS "$<$<CONFIG:Release>:-O2;-funswitch-loops;-ftree-vectorize>")
+                            PROPERTIES COMPILE_OPTIONS "$<$<AND:$<CONFIG:Release>,$<CXX_COMPILER_ID:GNU>>:-O2;-funswitch-loops;-ftree-vectorize>")
 set_source_files_properties(core/cpu/winograd.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)
+
+if(BALLAST_FUZZ)
+  file(GLOB parsers core/io/safetensors.cpp core/io/escape.cpp core/detail/plan_cache.cpp core/data/detail/tar.cpp
+       core/data/cifar.cpp core/data/idx.cpp core/data/image.cpp core/data/jpeg.cpp core/data/png.cpp layers/weights.cpp)
+  set_source_files_properties(${parsers} PROPERTIES COMPILE_OPTIONS -fsanitize=fuzzer-no-link)
+endif()
 
 if(ballast_with_onednn)
   target_sources(ballast PRIVATE core/cpu/onednn.cpp)

@@ -36,6 +36,7 @@
 #include <ballast/core/data/pixel_format.h>
 #include <ballast/core/data/shard.h>
 #include <ballast/core/data/transforms.h>
+#include <ballast/core/debug.h>
 #include <ballast/core/device.h>
 #include <ballast/core/dist/lockstep.h>
 #include <ballast/core/dist/world.h>

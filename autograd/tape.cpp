@@ -1,3 +1,4 @@
+#include <ballast/autograd/detail/anomaly.h>
 #include <ballast/autograd/detail/tape_state.h>
 #include <ballast/autograd/tape.h>
 #include <ballast/core/detail/capture.h>
@@ -80,6 +81,7 @@ Tensor record(const std::string& op, const Tensors& inputs, const Tensor& output
 
 Tensors record_many(const std::string& op, const Tensors& inputs, Tensors outputs, const Tensors& saved,
                     BackwardFunction backward) {
+  check_anomaly(op, "result", outputs, inputs);
   TapeState* tape = TapeState::recording();
   return tape != nullptr ? tape->record(op, inputs, std::move(outputs), saved, std::move(backward)) : outputs;
 }

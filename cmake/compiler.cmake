@@ -12,11 +12,12 @@ endif()
 
 function(ballast_compile_options target)
   set_target_properties(${target} PROPERTIES
-    CXX_EXTENSIONS OFF CUDA_STANDARD 20 EXPORT_COMPILE_COMMANDS ON COMPILE_WARNING_AS_ERROR ${BALLAST_WERROR})
+    UNITY_BUILD_BATCH_SIZE 32 CXX_EXTENSIONS OFF CUDA_STANDARD 20 EXPORT_COMPILE_COMMANDS ON COMPILE_WARNING_AS_ERROR ${BALLAST_WERROR})
   # GCC 12 warns of overlap in plain std::string code.
   # No fused multiply-adds of the host compiler's choosing: forward and backward must round alike at a kink.
   target_compile_options(${target} PRIVATE
-    $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wextra -Wpedantic -Wno-restrict -fno-math-errno -fno-trapping-math -ffp-contract=off>
+    $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wextra -Wpedantic -fno-math-errno -fno-trapping-math -ffp-contract=off>
+    $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-restrict> $<$<COMPILE_LANG_AND_ID:CXX,Clang>:-Wno-pass-failed>
     $<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-Wall,-Wextra -Xfatbin=-compress-all>)
 endfunction()
 

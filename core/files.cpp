@@ -2,38 +2,90 @@
 #include <ballast/core/detail/environment.h>
 #include <ballast/core/files.h>
 
+#include <fcntl.h>
 #include <unistd.h>
 
-#include <atomic>
 #include <cerrno>
 #include <cstdio>
 #include <cstring>
 #include <filesystem>
 #include <fstream>
+#include <random>
 
 namespace ballast {
 
 using namespace detail;
+namespace fs = std::filesystem;
 
 namespace {
 
 // A pipe or a terminal must not be replaced.
 bool written_in_place(const std::string& path) {
   std::error_code ignored;
-  return std::filesystem::exists(path, ignored) && !std::filesystem::is_regular_file(path, ignored);
+  return fs::exists(path, ignored) && !fs::is_regular_file(path, ignored);
+}
+
+// A file descriptor. Its calls return false, with errno set, if they fail.
+class File {
+ public:
+  File(const std::string& path, int flags) : number_(open(path.c_str(), flags | O_CLOEXEC, 0666)) {}
+  File(const File&) = delete;
+  ~File() {
+    const int error = errno;
+    if (is_open()) close(number_);
+    errno = error;
+  }
+
+  bool is_open() const { return number_ >= 0; }
+  bool to_disk() const { return fsync(number_) == 0; }
+
+  bool write_all(const std::vector<std::string_view>& pieces) const {
+    for (std::string_view piece : pieces) {
+      while (is_open() && !piece.empty()) {
+        const ssize_t written = write(number_, piece.data(), piece.size());
+        if (written < 0 && errno != EINTR) return false;
+        if (written > 0) piece.remove_prefix(written);
+      }
+    }
+    return is_open();
+  }
+
+  bool link_as(const std::string& path) const {
+    return linkat(AT_FDCWD, text("/proc/self/fd/", number_).c_str(), AT_FDCWD, path.c_str(),
+                  AT_SYMLINK_FOLLOW) == 0;
+  }
+
+ private:
+  int number_;
+};
+
+// Where the file system allows it, the draft has no name until it is whole, so a killed process leaves
+// nothing.
+bool write_draft(const fs::path& draft, const std::vector<std::string_view>& pieces) {
+  if (const File unnamed(draft.parent_path(), O_WRONLY | O_TMPFILE); unnamed.is_open()) {
+    if (!unnamed.write_all(pieces) || !unnamed.to_disk()) return false;
+    if (unnamed.link_as(draft)) return true;
+  }
+  const File named(draft, O_WRONLY | O_CREAT | O_TRUNC);
+  return named.write_all(pieces) && named.to_disk();
 }
 
 // Returns errno, or 0.
-int write_pieces(const std::string& path, const std::vector<std::string_view>& pieces, bool to_disk) {
-  std::FILE* file = std::fopen(path.c_str(), "wb");
-  if (file == nullptr) return errno;
-  bool good = true;
-  for (const std::string_view piece : pieces) {
-    good = good && (piece.empty() || std::fwrite(piece.data(), 1, piece.size(), file) == piece.size());
-  }
-  good = good && std::fflush(file) == 0 && (!to_disk || fsync(fileno(file)) == 0);
-  const int error = good ? 0 : errno;
-  return std::fclose(file) != 0 && error == 0 ? errno : error;
+int replace(const std::string& path, const std::vector<std::string_view>& pieces) {
+  std::error_code ignored;
+  const fs::path resolved =
+      fs::weakly_canonical(fs::absolute(path, ignored), ignored);  // a link stays a link
+  const fs::path target = resolved.empty() ? fs::path(path) : resolved;
+  // Processes in different containers may have the same number.
+  const fs::path draft =
+      target.parent_path() / text(".ballast-", getpid(), "-", std::random_device()(), ".part");
+  const fs::file_status old = fs::status(target, ignored);
+  int error = write_draft(draft, pieces) ? 0 : errno;
+  if (error == 0 && fs::exists(old)) fs::permissions(draft, old.permissions(), ignored);
+  if (error == 0 && std::rename(draft.c_str(), target.c_str()) != 0) error = errno;
+  if (error != 0) fs::remove(draft, ignored);
+  if (error == 0) File(target.parent_path(), O_RDONLY).to_disk();  // the new name, against a power cut
+  return error;
 }
 
 }  // namespace
@@ -47,7 +99,7 @@ std::string cache_folder() {
 
 std::string read_file(const std::string& path) {
   std::error_code error;
-  const uintmax_t size = std::filesystem::file_size(path, error);
+  const uintmax_t size = fs::file_size(path, error);
   expect(!error, "read_file", "cannot read '", path, "': ", error.message());
   expect(size <= INT32_MAX, "read_file", "expected less than 2 GiB in '", path, "', got ", size, " bytes");
   std::string contents(size, '\0');
@@ -58,25 +110,13 @@ std::string read_file(const std::string& path) {
 }
 
 void write_file(const std::string& path, const std::vector<std::string_view>& pieces) {
-  namespace fs = std::filesystem;
-  static std::atomic<int> serial{0};
-  std::error_code ignored;
-  int error = 0;
-  if (written_in_place(path)) {
-    error = write_pieces(path, pieces, false);
-  } else {
-    const fs::path resolved = fs::weakly_canonical(path, ignored);  // a link stays a link
-    const std::string target = resolved.empty() ? path : resolved.string();
-    const std::string draft = text(target, ".", getpid(), "-", serial++, ".part");
-    error = write_pieces(draft, pieces, true);
-    if (error == 0 && std::rename(draft.c_str(), target.c_str()) != 0) error = errno;
-    if (error != 0) fs::remove(draft, ignored);
-  }
+  const int error = !written_in_place(path)                  ? replace(path, pieces)
+                    : File(path, O_WRONLY).write_all(pieces) ? 0
+                                                             : errno;
   expect(error == 0, "write_file", "cannot write '", path, "': ", std::strerror(error));
 }
 
 void check_writable(const std::string& path) {
-  namespace fs = std::filesystem;
   std::error_code ignored;
 
   const fs::path folder = fs::weakly_canonical(fs::absolute(path, ignored), ignored).parent_path() / ".";

@@ -1,4 +1,5 @@
 #include <ballast/core/backend/runtime.h>
+#include <ballast/core/debug.h>
 #include <ballast/core/detail/capture.h>
 #include <ballast/core/detail/check.h>
 #include <ballast/core/detail/lanes.h>
@@ -73,7 +74,7 @@ void expect_not_capturing(std::string_view op, std::string_view action) {
 Graph::Graph(Device device, const std::function<void()>& step) {
   detail::expect(step != nullptr, "Graph", "expected a step, got an empty function");
   detail::expect_not_capturing("Graph", "capture another");
-  if (detail::Capture::forbidden) device = Device::CPU;
+  if (detail::Capture::forbidden || detect_anomaly()) device = Device::CPU;
   detail::Runtime& runtime = detail::runtime(device);
   detail::random_state(device);  // made inside the capture, it would restart at every replay
   if (device == Device::CPU) {

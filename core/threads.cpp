@@ -1,59 +1,20 @@
 #include <ballast/core/detail/check.h>
 #include <ballast/core/detail/environment.h>
+#include <ballast/core/detail/machine.h>
 #include <ballast/core/detail/parallel.h>
 #include <ballast/core/threads.h>
 
 #include <omp.h>
 
 #include <algorithm>
-#include <cmath>
-#include <fstream>
 #include <mutex>
-#include <thread>
 #include <utility>
 
 namespace ballast {
 
 using namespace detail;
 
-namespace {
-
 constexpr int kMostThreads = 1024;
-
-// In version 2 the quota and the period share a file. No limit reads "max", or in version 1, -1.
-double quota_of_group(const std::string& folder) {
-  double quota = 0;
-  double period = 0;
-  std::ifstream(folder + "/cpu.max") >> quota >> period;
-  std::ifstream(folder + "/cpu.cfs_quota_us") >> quota;
-  std::ifstream(folder + "/cpu.cfs_period_us") >> period;
-  return quota > 0 && period > 0 ? quota / period : INFINITY;
-}
-
-}  // namespace
-
-int detail::cpu_quota(const std::string& membership, const std::string& mount) {
-  double least = INFINITY;
-  std::ifstream groups(membership);
-  for (std::string line; std::getline(groups, line);) {  // number:controllers:path
-    const size_t first = line.find(':');
-    const size_t second = line.find(':', first + 1);
-    if (second == std::string::npos) continue;
-    const std::string controllers = line.substr(first + 1, second - first - 1);
-    if (!controllers.empty() && text(",", controllers, ",").find(",cpu,") == std::string::npos) continue;
-    // A limit may be set on any group above ours, and a container may see only its own, as the root.
-    const std::string path = line.substr(second + 1) + "/";
-    for (size_t end = path.find('/'); end != std::string::npos; end = path.find('/', end + 1))
-      least = std::min(least, quota_of_group(text(mount, "/", controllers, path.substr(0, end))));
-  }
-  return least <= kMostThreads ? static_cast<int>(std::ceil(least)) : 0;
-}
-
-int detail::machine_cores() {
-  static const int quota = cpu_quota("/proc/self/cgroup", "/sys/fs/cgroup");
-  static const int cores = std::max(static_cast<int>(std::thread::hardware_concurrency()), 1);
-  return quota > 0 ? std::min(quota, cores) : cores;
-}
 
 // The number lives in OpenMP, where oneDNN reads it too.
 int num_threads() {

@@ -23,10 +23,16 @@ bool is_absolute(Module& module) {
 }
 
 // DistributedDataParallel wraps a whole model, and torch.compile any part of one.
-std::string unwrapped(std::string key) {
-  for (size_t at = 0; (at = key.find("_orig_mod.")) != std::string::npos;) key.erase(at, 10);
-  while (key.starts_with("module.")) key.erase(0, 7);
-  return key;
+std::string unwrapped(std::string_view key) {
+  constexpr std::string_view kCompiled = "_orig_mod.";
+  constexpr std::string_view kParallel = "module.";
+  std::string name;
+  while (!key.empty()) {
+    const std::string_view part = key.substr(0, std::min(key.find('.'), key.size() - 1) + 1);
+    if (part != kCompiled && (part != kParallel || !name.empty())) name += part;
+    key.remove_prefix(part.size());
+  }
+  return name;
 }
 
 Stored select(const std::string& op, const TensorFile& file, const NamedTensors& live,

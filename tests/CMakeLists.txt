@@ -4,10 +4,11 @@ file(GLOB suites CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*_test
 if(NOT ballast_with_cuda)
   list(REMOVE_ITEM suites cuda/strategies_test.cpp)
 endif()
-add_executable(ballast-tests main.cpp support.cpp autograd/op_cases.cpp ${suites})
+add_executable(ballast-tests main.cpp encoders.cpp support.cpp autograd/op_cases.cpp ${suites})
 ballast_compile_options(ballast-tests)
 target_compile_options(ballast-tests PRIVATE -O0)  # the time goes to compiling them, not to running them
-target_compile_definitions(ballast-tests PRIVATE DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
+target_compile_definitions(ballast-tests PRIVATE DOCTEST_CONFIG_SUPER_FAST_ASSERTS
+                                                 BALLAST_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
 target_include_directories(ballast-tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(ballast-tests PRIVATE ballast::ballast doctest::doctest JPEG::JPEG ZLIB::ZLIB )
 

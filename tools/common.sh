@@ -34,14 +34,26 @@ install_packages() {
   "${apt[@]}" install -y --no-install-recommends "${missing[@]}" >&2 || die "could not install: ${missing[*]}"
 }
 
-# Configures the build folder if it is new, and builds the given targets.
-build_ballast() {
+install_dependencies() {
   local packages=(g++ pkg-config ca-certificates libspdlog-dev nlohmann-json3-dev libcli11-dev doctest-dev zlib1g-dev
     libjpeg-dev libpng-dev libdnnl-dev 'libopenblas-openmp-dev|libopenblas-pthread-dev' libopenmpi-dev openmpi-bin)
   command -v cmake >/dev/null || packages+=(cmake)
   command -v ninja >/dev/null || packages+=(ninja-build)
   command -v python3 >/dev/null || packages+=(python3)
   install_packages "${packages[@]}"
+}
+
+# Builds the given targets of the preset "sanitize" or "threads", in build-PRESET.
+build_preset() {
+  install_dependencies
+  install_packages clang-14 libclang-rt-14-dev libomp-14-dev llvm-14
+  cmake -S "$root" --preset "$1" >&2
+  cmake --build "$root/build-$1" --parallel "$(nproc)" --target "${@:2}" >&2
+}
+
+# Configures the build folder if it is new, and builds the given targets.
+build_ballast() {
+  install_dependencies
   if [[ ! -f $build/build.ninja && ! -f $build/Makefile ]]; then
     # shellcheck disable=SC2086  # a list of flags
     cmake -S "$root" -B "$build" -G Ninja ${BALLAST_CMAKE_FLAGS:-} >&2

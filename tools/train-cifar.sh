@@ -33,7 +33,7 @@ previous=
 for flag in "$@"; do
   case $previous=$flag in
     *=--offline) offline=true && continue ;;
-    *=--data | *=--data=* | *=--help | *=-h | *=--version) source=given ;;
+    *=--data | *=--data=* | --dataset=cifar100 | *=--dataset=cifar100 | *=--help | *=-h | *=--version) source=given ;;
     --dataset=fashion-mnist | *=--dataset=fashion-mnist) [[ $source == given ]] || source=fashion ;;
   esac
   flags+=("$flag")

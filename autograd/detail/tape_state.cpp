@@ -1,4 +1,5 @@
 #include <ballast/autograd/arithmetic.h>
+#include <ballast/autograd/detail/anomaly.h>
 #include <ballast/autograd/detail/tape_state.h>
 #include <ballast/core/detail/check.h>
 
@@ -150,6 +151,7 @@ Tensors TapeState::call(Node node) {
     expect_matches(node.op, "the gradient from its backward", results[i], slot.shape, slot.options.dtype,
                    slot.options.device);
   }
+  check_anomaly(node.op, "gradient from its backward", results, context.grads_);
   return results;
 }
 

@@ -1,7 +1,10 @@
 #include <ballast/core/cpu/executor.h>
+#include <ballast/core/detail/machine.h>
 
+#include <malloc.h>
 #include <sys/mman.h>
 
+#include <atomic>
 #include <cstdlib>
 #include <cstring>
 #include <fstream>
@@ -29,15 +32,21 @@ struct CpuRuntime final : Runtime {
   }
 
   void* allocate(int64_t bytes) override {
+    // Linux would grant more than there is, and kill the process when it is used.
+    if (bytes > capacity_ - held_) return nullptr;
     void* data = nullptr;
     // Huge pages spare a stream through a large tensor its misses in the TLB. They are only a wish.
     constexpr int64_t kHugePage = 2 << 20;
     if (posix_memalign(&data, bytes >= kHugePage ? kHugePage : 64, bytes) != 0) return nullptr;
     if (bytes >= kHugePage) madvise(data, bytes, MADV_HUGEPAGE);
+    held_ += static_cast<int64_t>(malloc_usable_size(data));
     return data;
   }
 
-  void release(void* data) noexcept override { std::free(data); }
+  void release(void* data) noexcept override {
+    held_ -= static_cast<int64_t>(malloc_usable_size(data));
+    std::free(data);
+  }
 
   void upload(void* target, const void* host, int64_t bytes) override { download(target, host, bytes); }
 
@@ -50,6 +59,10 @@ struct CpuRuntime final : Runtime {
   Faults finish() override { return std::exchange(*CpuExecutor::faults(), {}); }
 
   std::function<void()> capture(const std::function<void()>& step) override { return step; }
+
+ private:
+  int64_t capacity_ = machine_bytes();
+  std::atomic<int64_t> held_ = 0;
 };
 
 }  // namespace

@@ -1,11 +1,6 @@
 // The IDX format: two zero bytes, a type, the rank, big-endian 32-bit sizes, then the values.
+#include <ballast/core/data/detail/gzip_file.h>
 #include <ballast/core/data/image_set.h>
-#include <ballast/core/detail/check.h>
-
-#include <zlib.h>
-
-#include <algorithm>
-#include <filesystem>
 
 namespace ballast {
 
@@ -16,39 +11,45 @@ namespace {
 
 constexpr const char* kOp = "load_fashion_mnist";
 
-// An array of bytes of rank `rank`, from `path` or `path`.gz.
-Tensor read_idx(fs::path path, int rank) {
-  std::error_code error;
-  if (!fs::is_regular_file(path, error)) path += ".gz";
-  const std::unique_ptr<gzFile_s, decltype(&gzclose)> file(gzopen(path.c_str(), "rb"),
-                                                           gzclose);  // plain files too
-  expect(file != nullptr, kOp, "cannot open ", path);
-  // The buffer grows with what the file really holds, not with what its header claims.
-  const auto take = [&](int64_t count) {
-    std::vector<uint8_t> bytes;
-    while (static_cast<int64_t>(bytes.size()) < count) {
-      const auto more =
-          static_cast<int>(std::min<int64_t>(count - static_cast<int64_t>(bytes.size()), 1 << 20));
-      bytes.resize(bytes.size() + more);
-      expect(gzread(file.get(), &bytes[bytes.size() - more], more) == more, kOp, path,
-             " is cut short or damaged");
+constexpr int64_t kMostValues = int64_t{1} << 30;
+
+// Archivers turn the dash before "idx" into a dot, and torchvision keeps the files in FashionMNIST/raw.
+fs::path find_idx(const fs::path& folder, const std::string& stem, int rank) {
+  for (const char* inner : {"", "raw", "FashionMNIST/raw"}) {
+    for (const char* dash : {"-", "."}) {
+      for (const char* ending : {"", ".gz"}) {
+        std::error_code ignored;
+        fs::path path = folder / inner / text(stem, dash, "idx", rank, "-ubyte", ending);
+        if (fs::is_regular_file(path, ignored)) return path;
+      }
     }
-    return bytes;
-  };
-  expect(take(4) == std::vector<uint8_t>{0, 0, 8, static_cast<uint8_t>(rank)}, kOp,
-         "expected an IDX file of bytes with ", rank, " axes, got another header in ", path);
-  Shape shape;
-  while (shape.rank() < rank) {
-    int64_t size = 0;
-    for (const uint8_t byte : take(4)) size = size * 256 + byte;
-    shape.push_back(size);
   }
+  fail(kOp, "cannot open ", folder / text(stem, "-idx", rank, "-ubyte"), ", with or without .gz");
+}
+
+// An array of bytes of rank `rank`.
+Tensor read_idx(const fs::path& folder, const std::string& stem, int rank) {
+  const fs::path path = find_idx(folder, stem, rank);
+  GzipFile file(kOp, path);
+  const auto number = [&] {
+    std::array<uint8_t, 4> bytes{};
+    file.read(bytes.data(), 4);
+    return int64_t{bytes[0]} << 24 | bytes[1] << 16 | bytes[2] << 8 | bytes[3];
+  };
+  expect(number() == 0x800 + rank, kOp, "expected an IDX file of bytes with ", rank,
+         " axes, got another header in ", path);
+  Shape shape;
+  while (shape.rank() < rank) shape.push_back(number());
   expect_shape(text(kOp, ": ", path), shape);
-  const std::vector<uint8_t> values = take(shape.numel());
-  int status = Z_OK;
-  const bool at_end = gzgetc(file.get()) == -1;  // this is also where zlib verifies its checksum
-  gzerror(file.get(), &status);
-  expect(at_end && status == Z_OK, kOp, path, " is damaged, or longer than its shape ", shape);
+  expect(shape.numel() <= kMostValues, kOp, "expected at most 2^30 values in ", path, ", got ", shape);
+  // The buffer grows with what the file really holds, not with what its header claims.
+  std::vector<uint8_t> values;
+  while (std::ssize(values) < shape.numel()) {
+    const int64_t more = std::min<int64_t>(shape.numel() - std::ssize(values), 1 << 20);
+    values.resize(values.size() + more);
+    file.read(&values[values.size() - more], more);
+  }
+  expect(file.skip(1) == 0, kOp, path, " is longer than its shape ", shape);
   Tensor result = empty(shape, {DType::UInt8});
   std::copy(values.begin(), values.end(), result.mutable_data<uint8_t>());
   return result;
@@ -58,15 +59,15 @@ Tensor read_idx(fs::path path, int rank) {
 
 ImageSet load_fashion_mnist(const std::string& folder, Split split) {
   const std::string prefix = split == Split::Train ? "train" : "t10k";
-  const Tensor images = read_idx(fs::path(folder) / (prefix + "-images-idx3-ubyte"), 3);
-  const Tensor labels = read_idx(fs::path(folder) / (prefix + "-labels-idx1-ubyte"), 1).to(DType::Int64);
+  const Tensor images = read_idx(folder, prefix + "-images", 3);
+  const Tensor labels = read_idx(folder, prefix + "-labels", 1);
   expect(images.shape() == Shape{labels.numel(), 28, 28}, kOp, "expected one 28x28 image for each of the ",
          labels.numel(), " labels in '", folder, "', got ", images.shape());
   for (const int64_t label : labels.to_vector<int64_t>()) {
     expect(label < 10, kOp, "expected labels 0 to 9 in '", folder, "', got ", label);
   }
   return {images.reshape({labels.numel(), 1, 28, 28}),
-          labels,
+          labels.to(DType::Int64),
           {"T-shirt/top", "trouser", "pullover", "dress", "coat", "sandal", "shirt", "sneaker", "bag",
            "ankle boot"}};
 }

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <map>
 #include <set>
 
 namespace ballast {
@@ -78,19 +79,23 @@ ImageFolder::ImageFolder(const std::string& folder, ImageTransform transform,
     : transform_(std::move(transform)), mode_(options.mode), classes_(options.classes) {
   constexpr const char* kOp = "ImageFolder";
   expect(transform_ != nullptr, kOp, "expected a transform, got an empty function");
+  std::map<std::string, int64_t> known;
+  for (const std::string& name : classes_)
+    expect(known.emplace(name, known.size()).second, kOp, "expected each class once, got '", name, "' twice");
   for (const fs::path& path : entries(kOp, folder)) {
     if (!is_folder(path)) continue;
     const std::vector<std::string> images = find_images(path);
     if (options.classes.empty()) {
       expect(!images.empty(), kOp, "expected JPEG or PNG images of a class in ", path,
              ", got none; fill or remove the folder");
+      known.emplace(path.filename(), classes_.size());
       classes_.push_back(path.filename());
     }
-    const int64_t label = std::find(classes_.begin(), classes_.end(), path.filename()) - classes_.begin();
-    expect(label < std::ssize(classes_) || images.empty(), kOp, "expected one of the ", classes_.size(),
-           " known classes, got ", path);
+    if (images.empty()) continue;
+    const auto label = known.find(path.filename());
+    expect(label != known.end(), kOp, "expected one of the ", classes_.size(), " known classes, got ", path);
     paths_.insert(paths_.end(), images.begin(), images.end());
-    labels_.resize(paths_.size(), label);
+    labels_.resize(paths_.size(), label->second);
   }
   expect(!paths_.empty(), kOp, "expected a sub-folder of images for each class in '", folder, "', got none");
 }

@@ -21,8 +21,12 @@ struct ImageSet {
 /// The two halves of a standard data set.
 enum class Split { Train, Test };
 
-/// Reads the binary version of CIFAR-10 from the folder with data_batch_1.bin, or from its parent.
-ImageSet load_cifar10(const std::string& folder, Split split);
+/// Reads the binary version of CIFAR-10: the folder with data_batch_1.bin, cifar-10-binary.tar.gz, or the
+/// folder that holds either.
+ImageSet load_cifar10(const std::string& path, Split split);
+/// The same for CIFAR-100, with its fine labels. Without fine_label_names.txt, the classes are named by
+/// number.
+ImageSet load_cifar100(const std::string& path, Split split);
 
 /// Reads Fashion-MNIST from the folder with its four IDX files, gzipped or not. Images are 1 x 28 x 28.
 ImageSet load_fashion_mnist(const std::string& folder, Split split);

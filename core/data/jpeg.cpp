@@ -70,6 +70,9 @@ Decoded decode_jpeg(const std::string& op, std::string_view bytes, ImageMode mod
     jpeg_save_markers(&info, JPEG_APP0 + 1, 0xFFFF);
     jpeg_read_header(&info, TRUE);
     expect_image_size(op, {info.image_height, info.image_width});
+    // Huffman codes take a bit or more for each block of 8x8 pixels.
+    expect(info.arith_code != 0 || size_t{info.image_height} * info.image_width / 64 <= 8 * bytes.size(), op,
+           "it is a damaged JPEG file: it is cut short");
     for (auto* marker = info.marker_list; marker != nullptr && result.exif.empty(); marker = marker->next) {
       const std::string_view data(reinterpret_cast<const char*>(marker->data), marker->data_length);
       if (data.starts_with({"Exif\0\0", 6})) result.exif = data.substr(6);
@@ -84,7 +87,8 @@ Decoded decode_jpeg(const std::string& op, std::string_view bytes, ImageMode mod
       jpeg_read_scanlines(&info, &row, 1);
     }
   });
-  expect(whole, op, "it is a damaged JPEG file: ", static_cast<const char*>(decoder.message.data()));
+  expect(whole, op,
+         "it is a damaged or unsupported JPEG file: ", static_cast<const char*>(decoder.message.data()));
   if (result.image.channels == 4) result.image = rgb_from_inks(result.image, info.saw_Adobe_marker != 0);
   return result;
 }

@@ -73,9 +73,17 @@ Decoded detail::decode_png(const std::string& op, std::string_view bytes, ImageM
   png_infop info = decoder.info;
   Decoded result;
   const bool whole = survives(decoder.landing, [&] {
+    // Text and colour profiles are not used, and may unpack to gigabytes.
+    png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_NEVER, nullptr, -1);
+    png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_AS_DEFAULT, reinterpret_cast<png_const_bytep>("eXIf"),
+                                1);
+    png_set_user_limits(png, PNG_UINT_31_MAX, PNG_UINT_31_MAX);  // ours are below
     png_read_info(png, info);
     const Size2 size(png_get_image_height(png, info), png_get_image_width(png, info));
     expect_image_size(op, size);
+    constexpr size_t kBestDeflate = 1032;
+    if (png_get_rowbytes(png, info) * size.height > kBestDeflate * bytes.size())
+      png_error(png, "it is cut short");
     const int type = png_get_color_type(png, info);
     if (mode == ImageMode::Index) {
       expect(type == PNG_COLOR_TYPE_PALETTE || (type & PNG_COLOR_MASK_COLOR) == 0, op,

@@ -1,18 +1,11 @@
 #pragma once
 
 #include <cstdint>
-#include <string>
 
 namespace ballast::detail {
 
 // Below this many items, waking the threads costs more than they save.
 constexpr int64_t kParallelItems = 2048;
-
-// The cores' worth of time that Linux's control groups allow, rounded up, or 0 if there is no limit.
-// `membership` is like /proc/self/cgroup, and `mount` like /sys/fs/cgroup.
-int cpu_quota(const std::string& membership, const std::string& mount);
-// The machine's cores, within that quota.
-int machine_cores();
 
 void share_out(int64_t count, const void* state, void (*run)(const void* state, int64_t first, int64_t last));
 

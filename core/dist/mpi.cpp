@@ -2,7 +2,7 @@
 #include <ballast/core/backend/collectives.h>
 #include <ballast/core/detail/check.h>
 #include <ballast/core/detail/environment.h>
-#include <ballast/core/detail/parallel.h>
+#include <ballast/core/detail/machine.h>
 #include <ballast/core/detail/tensor_impl.h>
 #include <ballast/core/log.h>
 #include <ballast/core/threads.h>

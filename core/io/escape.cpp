@@ -21,6 +21,10 @@ std::string xml_text(const std::string& text) {
       escaped += static_cast<unsigned char>(c) < ' ' ? "\uFFFD" : std::string(1, c);
     }
   }
+  for (const char* banned : {"\uFFFE", "\uFFFF"}) {
+    for (size_t at = 0; (at = escaped.find(banned, at)) != std::string::npos;)
+      escaped.replace(at, 3, "\uFFFD");
+  }
   return escaped;
 }
 

@@ -25,7 +25,9 @@ constexpr const char* kMetadataKey = "__metadata__";
 constexpr const char* kVersionKey = "ballast.version";
 constexpr const char* kVersion = "1";
 constexpr uint64_t kLargestHeader = 100'000'000;  // the format's own limit
-constexpr int kDeepestHeader = 8;
+constexpr size_t kDeepestHeader = 3;
+constexpr size_t kLongestList = 64;
+constexpr size_t kMostKeys = 1 << 22;
 constexpr std::array<std::string_view, 7> kTypeNames{"F16", "BF16", "F32", "F64",
                                                      "U8",  "I32",  "I64"};  // by DType
 
@@ -43,26 +45,42 @@ const char* guess_contents(std::string_view start) {
     return "it is a PyTorch pickle; convert it with safetensors.torch.save_file(torch.load(path), new_path)";
   }
   if (start.starts_with("version ")) return "it is a Git LFS pointer; fetch the file with git lfs pull";
-  if (start.starts_with("<")) return "it is a web page; download the raw file";
+  if (start.starts_with("\x1f\x8b")) return "it is gzipped; unpack it";
+  const size_t first = start.find_first_not_of("\xEF\xBB\xBF \t\r\n");
+  if (first != std::string_view::npos && start[first] == '<')
+    return "it is a web page; download the raw file";
   return "it is cut short, or has another format";
 }
 
-int nesting_depth(const std::string& header) {
-  int depth = 0;
-  int deepest = 0;
+// Applies the limits before the parser builds anything. Returns the number of keys at the top, or 1 for none.
+size_t survey(const std::string& op, const std::string& header) {
+  struct Level {
+    bool list;
+    size_t items = 1;
+  };
+  std::vector<Level> open;
+  size_t keys = 0;
   bool in_string = false;
   for (size_t i = 0; i < header.size(); ++i) {
     const char c = header[i];
-    if (in_string && c == '\\') {
-      ++i;
+    if (in_string) {
+      i += c == '\\' ? 1 : 0;
+      in_string = c != '"';
     } else if (c == '"') {
-      in_string = !in_string;
-    } else if (!in_string) {
-      depth += c == '{' || c == '[' ? 1 : c == '}' || c == ']' ? -1 : 0;
-      deepest = std::max(deepest, depth);
+      in_string = true;
+    } else if (c == '{' || c == '[') {
+      open.push_back({c == '['});
+      expect(open.size() <= kDeepestHeader, op, "expected a header nested at most ", kDeepestHeader, " deep");
+    } else if (c == ',' && !open.empty()) {
+      const size_t most = open.back().list ? kLongestList : kMostKeys;
+      expect(++open.back().items <= most, op, "expected at most ", most,
+             open.back().list ? " numbers in a list" : " keys", ", got more");
+    } else if ((c == '}' || c == ']') && !open.empty()) {
+      keys = open.back().items;
+      open.pop_back();
     }
   }
-  return deepest;
+  return keys;
 }
 
 std::vector<int64_t> whole_numbers(const std::string& op, const json& list) {
@@ -92,10 +110,10 @@ Entry parse_entry(const std::string& file, const std::string& name, const json& 
 // The entries in the order of their bytes, which must fill `data_bytes` exactly.
 std::vector<Entry> parse_header(const std::string& op, const std::string& header, uint64_t data_bytes,
                                 TensorFile& contents) try {
-  expect(nesting_depth(header) <= kDeepestHeader, op, "expected a header nested at most ", kDeepestHeader,
-         " deep");
+  const size_t keys = survey(op, header);
   const json fields = json::parse(header);
   expect(fields.is_object(), op, "expected a JSON object as the header, got ", fields.type_name());
+  expect(fields.empty() || fields.size() == keys, op, "expected each tensor once, got a name twice");
   std::vector<Entry> entries;
   for (const auto& item : fields.items()) {
     if (item.key() != kMetadataKey) {
@@ -136,8 +154,10 @@ TensorFile load_tensors(const std::string& path) {
   std::array<char, 8> start{};
   file.read(start.data(), start.size());
   const auto header_bytes = std::bit_cast<uint64_t>(start);
-  expect(file.good() && header_bytes <= std::min(kLargestHeader, size - start.size()), op,
-         "expected a safetensors file, but ", guess_contents({start.data(), start.size()}));
+  expect(file.good() && header_bytes <= size - start.size(), op, "expected a safetensors file, but ",
+         guess_contents({start.data(), start.size()}));
+  expect(header_bytes <= kLargestHeader, op, "expected a header of at most ", kLargestHeader, " bytes, got ",
+         header_bytes);
   std::string header(header_bytes, ' ');
   file.read(header.data(), static_cast<std::streamsize>(header_bytes));
   TensorFile contents;

@@ -21,7 +21,7 @@ SGD make_sgd(Module& net, int64_t steps) {
 class ClassicRecipe : public Recipe {
  public:
   ClassicRecipe(const Settings& settings, Device device)
-      : net_(resnet20(10, settings.layers)),
+      : net_(resnet20(settings.classes, settings.layers)),
         sgd_(make_sgd(net_.to(device).to(Layout::ChannelsLast), settings.steps)) {
     if (device == Device::CUDA) format.dtype = DType::BFloat16;
     augmentation = {.mirror = Mirror::Random, .shift = 4};

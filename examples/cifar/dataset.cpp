@@ -37,6 +37,10 @@ Splits load_dataset(const std::string& kind, std::string folder) {
     return {"Fashion-MNIST", like_cifar(load_fashion_mnist(folder, Split::Train)),
             like_cifar(load_fashion_mnist(folder, Split::Test))};
   }
+  if (kind == "cifar100") {
+    if (folder.empty()) throw Error("--dataset cifar100 needs --data");
+    return {"CIFAR-100", load_cifar100(folder, Split::Train), load_cifar100(folder, Split::Test)};
+  }
   if (folder.empty()) {
     folder = cache_folder() + "/cifar-10-batches-bin";
     if (!std::filesystem::exists(folder))

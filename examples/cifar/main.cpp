@@ -28,14 +28,15 @@ struct Flags {
   int64_t batch = 0;
   int64_t seed = 0;
   int64_t runs = 1;
+  int64_t save_every = 0;
   bool sync_bn = false;
   bool check_only = false;
 };
 
 void describe(CLI::App& app, Flags& flags) {
-  add_path(app, "--data", flags.data, "Folder with the data set's files (default: its usual place)");
-  app.add_option("--dataset", flags.dataset, "What that folder holds")
-      ->check(CLI::IsMember({"cifar10", "fashion-mnist"}));
+  add_path(app, "--data", flags.data, "The data set's folder or .tar.gz (default: its usual place)");
+  app.add_option("--dataset", flags.dataset, "Which data set that is")
+      ->check(CLI::IsMember({"cifar10", "cifar100", "fashion-mnist"}));
   add_device(app, flags.device);
   add_path(app, "--resume", flags.resume, "Go on from a checkpoint, with its preset, steps, batch and seed");
   app.add_option("--model", flags.model, "The network and its recipe")
@@ -59,6 +60,10 @@ void describe(CLI::App& app, Flags& flags) {
                "Under mpirun, normalize over the whole batch, not each rank's share");
   add_path(app, "--json", flags.json, "Write the results to this file");
   add_path(app, "--save", flags.save, "Write a checkpoint after each run, and on Ctrl-C");
+  app.add_option("--save-every", flags.save_every, "Also write it after every so many steps")
+      ->check(between(1, INT32_MAX))
+      ->default_str("")
+      ->needs("--save");
   app.add_flag("--check-flags", flags.check_only)->group("");  // for tools/train-cifar.sh
 }
 
@@ -107,6 +112,7 @@ void run(const CLI::App& app, Flags flags) {
   // Both halves are small enough to stay on the device, as bytes.
   const Splits dataset = load_dataset(flags.dataset, flags.data);
   const ImageSet test = dataset.test.to(device);
+  settings.classes = std::ssize(test.classes);
   const auto recipe = resnet ? classic_recipe(settings, device) : quick_recipe(settings, device);
   Trainer trainer(settings, *recipe, dataset.train.to(device), flags.resume);
   if (!flags.resume.empty()) {
@@ -125,7 +131,7 @@ void run(const CLI::App& app, Flags flags) {
                  settings.steps, world()->size()});
   catch_interrupts();
   for (int64_t seed = flags.seed; seed < flags.seed + flags.runs; ++seed) {
-    if (!trainer.train(seed, report)) {
+    if (!trainer.train(seed, report, flags.save_every, flags.save)) {
       const std::string path = flags.save.empty() ? "ballast-cifar.safetensors" : flags.save;
       trainer.save(path);
       std::printf("\nstopped after step %ld; go on with --resume %s\n", trainer.step(), path.c_str());

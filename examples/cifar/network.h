@@ -11,7 +11,8 @@
 // parameters are float32, and its layers compute in the type and layout of the images that they are given.
 class Network : public ballast::Module {
  public:
-  explicit Network(const std::array<int64_t, 3>& widths) : head(widths.back(), 10, {.bias = false}) {
+  Network(const std::array<int64_t, 3>& widths, int64_t classes)
+      : head(widths.back(), classes, {.bias = false}) {
     stem.weight.requires_grad_(false);  // it is computed from the data
     int64_t channels = stem.weight.size(0);
     for (const int64_t width : widths) {

@@ -20,7 +20,7 @@ Schedule decay(const Settings& settings) { return Schedule::linear_decay(decay_s
 double weight_decay(const Settings& settings) { return 1.0418e-6 * static_cast<double>(settings.batch); }
 
 Network make_network(const Settings& settings, Device device) {
-  Network net(settings.widths);
+  Network net(settings.widths, settings.classes);
   net.to(device).to(Layout::ChannelsLast);
   return net;
 }

@@ -11,6 +11,7 @@ struct Settings {
   int64_t steps;
   ballast::ResNetLayers layers = ballast::ResNetLayers::ReLU;
   bool synchronize_bn = false;
+  int64_t classes = 10;
 
   ballast::NamedTensors state() const;
 };

@@ -29,7 +29,8 @@ Trainer::Trainer(const Settings& settings, Recipe& recipe, ImageSet images, cons
                         .augmentation = recipe.augmentation,
                         .shard = parallel_.shard()}),
       loss_sum_(zeros({}, {.device = images_.images.device()})),
-      seen_(10, images_.images.device()),
+      seen_(settings.classes, images_.images.device()),
+      watch_(images_.images.device()),
       resuming_(!resume.empty()) {
   recipe.add_to(checkpoint_.add("model", net_).add("loader", loader_));
   checkpoint_.add("loss_sum", loss_sum_).add("seen", seen_.counts()).add("settings", settings_);
@@ -63,7 +64,6 @@ void Trainer::train_step(Phase phase) {
 void Trainer::restart(int64_t seed) {
   seed_ = seed;
   step_ = 0;
-  microseconds_ = 0;
   manual_seed(seed);
   recipe_.restart(images_);
   parallel_.broadcast();
@@ -80,32 +80,47 @@ void Trainer::clear_metrics() {
   seen_.reset();
 }
 
-bool Trainer::train(int64_t seed, Report& report) {
+// Reading a value waits for the device, so it is done once per epoch.
+void Trainer::end_epoch(Report& report) {
+  watch_.check();
+  gather_metrics();
+  const int64_t per_epoch = loader_.batches_per_epoch();
+  const auto samples = static_cast<double>(((step_ - 1) % per_epoch + 1) * settings_.batch);
+  report.epoch((step_ - 1) / per_epoch + 1, step_, loss_sum_.item() / samples, seen_.accuracy());
+  clear_metrics();
+}
+
+bool Trainer::train(int64_t seed, Report& report, int64_t period, const std::string& path) {
   const Device device = images_.images.device();
   synchronize(device);
-  const auto start = std::chrono::steady_clock::now();
+  const auto start =
+      std::chrono::steady_clock::now() - std::chrono::microseconds(resuming_ ? microseconds_ : 0);
+  const auto read_clock = [&] {
+    synchronize(device);
+    microseconds_ = (std::chrono::steady_clock::now() - start) / std::chrono::microseconds(1);
+  };
 
   if (!std::exchange(resuming_, false)) restart(seed);
   net_.train();
-  const int64_t per_epoch = loader_.batches_per_epoch();
+
   while (step_ < settings_.steps && !interrupted()) {
     graphs_.at(recipe_.phase(step_)).replay();
     ++step_;
     recipe_.after_step(settings_.steps - step_);
     report.progress(step_, settings_.steps);
-    if (step_ % per_epoch != 0 && step_ != settings_.steps) continue;
-    // Reading a value waits for the device, so it is done once per epoch.
-    gather_metrics();
-    const auto samples = static_cast<double>(((step_ - 1) % per_epoch + 1) * settings_.batch);
-    report.epoch((step_ - 1) / per_epoch + 1, step_, loss_sum_.item() / samples, seen_.accuracy());
-    clear_metrics();
+    watch_.note(step_, loss_sum_);
+    if (step_ % loader_.batches_per_epoch() == 0 || step_ == settings_.steps) end_epoch(report);
+    if (period > 0 && step_ % period == 0) {
+      read_clock();
+      save(path);
+    }
   }
-  synchronize(device);
-  microseconds_ += (std::chrono::steady_clock::now() - start) / std::chrono::microseconds(1);
+  read_clock();
   return step_ == settings_.steps;
 }
 
 void Trainer::save(const std::string& path) {
+  watch_.check(net_.parameters());
   gather_metrics();
   if (parallel_.leader()) {
     checkpoint_.save(path);
@@ -118,8 +133,8 @@ void Trainer::save(const std::string& path) {
 Scores Trainer::evaluate(const ImageSet& test) {
   net_.eval();
   parallel_.broadcast();  // unless BN is synchronized, each rank has running moments of its own
-  ConfusionMatrix plain(10, test.images.device());
-  ConfusionMatrix voted(10, test.images.device());
+  ConfusionMatrix plain(settings_.classes, test.images.device());
+  ConfusionMatrix voted(settings_.classes, test.images.device());
   constexpr int64_t kBatch = 500;
   const Shard shard = parallel_.shard();
   const int64_t end = shard.first(test.size()) + shard.size(test.size());

@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "divergence.h"
 #include "recipe.h"
 #include "report.h"
 
@@ -13,8 +14,8 @@ class Trainer {
   Trainer(const Settings& settings, Recipe& recipe, ballast::ImageSet images, const std::string& resume);
   Trainer(const Trainer&) = delete;  // the graphs refer to this object
 
-  // Returns false if it was interrupted.
-  bool train(int64_t seed, Report& report);
+  // Returns false if it was interrupted. With a `period`, it saves to `path` after every so many steps.
+  bool train(int64_t seed, Report& report, int64_t period, const std::string& path);
   int64_t seed() const { return seed_; }
   int64_t step() const { return step_; }
   // From weight initialization to the end of the latest step.
@@ -25,6 +26,7 @@ class Trainer {
  private:
   void restart(int64_t seed);
   void train_step(Phase phase);
+  void end_epoch(Report& report);
   void gather_metrics();
   void clear_metrics();
 
@@ -36,6 +38,7 @@ class Trainer {
   ballast::DeviceLoader loader_;
   ballast::Tensor loss_sum_;
   ballast::ConfusionMatrix seen_;
+  LossWatch watch_;
   int64_t seed_ = 0;
   int64_t step_ = 0;
   int64_t microseconds_ = 0;

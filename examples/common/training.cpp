@@ -4,6 +4,8 @@
 #include <cmath>
 #include <cstdio>
 
+#include "divergence.h"
+
 using namespace ballast;
 
 namespace {
@@ -101,6 +103,7 @@ void fit(Module& net, const Job& job, const TrainFlags& flags) {
   std::printf("%ld images to train on and %ld to score on, on %s\n", train.size(), test.size(),
               device_name(device).c_str());
   if (!flags.resume) end_epoch(0);
+  LossWatch watch(device);
   while (epoch < flags.epochs) {
     net.train();
     const Tensor total = zeros({}, {.device = device});
@@ -110,16 +113,11 @@ void fit(Module& net, const Job& job, const TrainFlags& flags) {
       tape.backward(amp.scale(loss));
       amp.step({optimizer}, /*max_norm=*/5);
       total.add_(loss);
+      watch.note(loader.position(), loss);
     }
     ++epoch;
-    const double loss = total.item() / static_cast<double>(per_epoch);
-    // In float16 the step of a batch that overflowed is skipped, so only the weights can tell.
-    for (const Tensor& weight : net.parameters()) {
-      if (!std::isfinite(sum(weight).item()))
-        throw Error("the weights are no longer finite in epoch " + std::to_string(epoch) +
-                    "; try a lower --lr");
-    }
-    end_epoch(loss);
+    watch.check(net.parameters());
+    end_epoch(total.item() / static_cast<double>(per_epoch));
   }
   net.eval();
 }

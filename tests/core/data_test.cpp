@@ -1,6 +1,3 @@
-#include <zlib.h>
-
-#include <filesystem>
 #include <numeric>
 #include <set>
 
@@ -24,19 +21,6 @@ ImageSet counting_images(Device device, int64_t count, Shape shape) {
 
 PixelFormat as_bytes(Layout layout = Layout::ChannelsFirst) {
   return {.stddev = {1.0 / 255}, .layout = layout};
-}
-
-std::string cifar_batch() {
-  std::string bytes(size_t{10000} * 3073, 7);
-  for (size_t i = 0; i < 10000; ++i) bytes[i * 3073] = static_cast<char>(i % 10);
-  bytes[3073 + 1 + 1024 + 33] = 42;
-  return bytes;
-}
-
-void write_gzip(const std::string& path, const std::string& bytes) {
-  gzFile file = gzopen(path.c_str(), "wb");
-  gzwrite(file, bytes.data(), static_cast<unsigned>(bytes.size()));
-  gzclose(file);
 }
 
 }  // namespace
@@ -113,50 +97,4 @@ DEVICE_TEST("augmentation keeps to its ranges, and shards are slices of the CPU'
   const Batch share = DeviceLoader(set, options).next(4);
   CHECK(close(share.images, whole.images.rows(6, 4), 1e-6));
   CHECK(same(share.labels, whole.labels.rows(6, 4)));
-}
-
-TEST_CASE("CIFAR-10 is read from its folder or the parent, and faults are named") {
-  const ScratchFolder folder;
-  const std::string file = folder / "cifar-10-batches-bin/test_batch.bin";
-  CHECK_ERROR(load_cifar10(folder / "absent", Split::Test), "absent", "does not exist");
-  CHECK_ERROR(load_cifar10(folder.path, Split::Train), "data_batch_1.bin");
-  write_file(folder / "data_batch_1", "pickle");
-  CHECK_ERROR(load_cifar10(folder.path, Split::Train), "Python version");
-  std::filesystem::create_directory(folder / "cifar-10-batches-bin");
-  std::string bytes = cifar_batch();
-  write_file(file, bytes);
-  for (const std::string& path : {folder.path, folder / "cifar-10-batches-bin/"}) {
-    const ImageSet set = load_cifar10(path, Split::Test);
-    CHECK(set.images.shape() == Shape{10000, 3, 32, 32});
-    CHECK(set.images.at({1, 1, 1, 1}) == 42);
-    CHECK(set.classes.at(static_cast<size_t>(set.labels.at({13}))) == "cat");
-  }
-  CHECK_ERROR(load_cifar10(file, Split::Test), "expected the folder");
-  bytes[3073] = 10;
-  write_file(file, bytes);
-  CHECK_ERROR(load_cifar10(folder.path, Split::Test), "labels 0 to 9", "got 10 for image 1");
-  write_file(file, bytes.substr(0, 3073));
-  CHECK_ERROR(load_cifar10(folder.path, Split::Test), "test_batch.bin", "cut short");
-}
-
-TEST_CASE("IDX files are read gzipped or not, and faults are named") {
-  using namespace std::string_literals;
-  const ScratchFolder folder;
-  const std::string images =
-      "\0\0\x08\x03\0\0\0\x02\0\0\0\x1c\0\0\0\x1c"s + std::string(size_t{2} * 28 * 28, 5);
-  const std::string labels = "\0\0\x08\x01\0\0\0\x02\x09\x01"s;
-  const auto load = [&] { return load_fashion_mnist(folder.path, Split::Test); };
-  CHECK_ERROR(load(), "cannot open", "t10k-images");
-  write_gzip(folder / "t10k-images-idx3-ubyte.gz", images);
-  write_file(folder / "t10k-labels-idx1-ubyte", labels);
-  CHECK(load().images.shape() == Shape{2, 1, 28, 28});
-  CHECK(near(load().labels, {9, 1}));
-  for (const auto& [bytes, message] : {std::pair{labels.substr(0, 9), "cut short"},
-                                       {labels + "x", "longer"},
-                                       {images, "another header"},
-                                       {"\0\0\x08\x01\xff\xff\xff\xff"s, "cut short"},
-                                       {"\0\0\x08\x01\0\0\0\x01\x01"s, "each of the 1"}}) {
-    write_file(folder / "t10k-labels-idx1-ubyte", bytes);
-    CHECK(fails_with(load, {message}));
-  }
 }

@@ -1,18 +1,13 @@
 #include <ballast/core/detail/plan_cache.h>
 
+#include <sys/resource.h>
+
+#include <csignal>
 #include <filesystem>
 #include <fstream>
 
+#include "encoders.h"
 #include "support.h"
-
-namespace {
-
-std::string safetensors(const std::string& header, const std::string& data) {
-  const uint64_t size = header.size();
-  return std::string(reinterpret_cast<const char*>(&size), 8) + header + data;
-}
-
-}  // namespace
 
 DEVICE_TEST("tensors of every type and layout come back from a file") {
   const ScratchFolder folder;
@@ -48,7 +43,10 @@ TEST_CASE("a file that is not safetensors, or is damaged, is refused with the ca
       {"PK\x03\x04 and so on", "save_file"},
       {"version https://git-lfs", "Git LFS"},
       {"<!DOCTYPE html>", "web page"},
+      {"\xEF\xBB\xBF\n<html><head>", "web page"},
       {safetensors("{", ""), "damaged"},
+      {safetensors("[" + std::string(100, ',') + "]", ""), "at most 64 numbers"},
+      {safetensors(R"({"x": {}, "x": {}})", ""), "twice"},
       {safetensors("[]", ""), "JSON object"},
       {safetensors(std::string(100'000, '['), ""), "nested"},
       {safetensors(R"({"x": 1})", ""), "damaged"},
@@ -78,6 +76,29 @@ TEST_CASE("writing a file goes through a link, and leaves no draft") {
   CHECK(contents == "new");
   CHECK_ERROR(write_file(folder.path, "x"), "write_file", "directory");
   CHECK(std::distance(std::filesystem::directory_iterator(folder.path), {}) == 2);
+}
+
+TEST_CASE("a write that finds no room leaves the old file, and a good one keeps its permissions") {
+  namespace fs = std::filesystem;
+  const ScratchFolder folder;
+  const std::string path = folder / std::string(250, 'n');
+  write_file(path, "old");
+  fs::permissions(path, fs::perms::owner_read | fs::perms::owner_write);
+  rlimit before{};
+  getrlimit(RLIMIT_FSIZE, &before);
+  const rlimit tight{100, before.rlim_max};
+  const auto handler = std::signal(SIGXFSZ, SIG_IGN);
+  setrlimit(RLIMIT_FSIZE, &tight);
+  const Verdict refused =
+      fails_with([&] { write_file(path, std::string(101, 'x')); }, {"cannot write", "too large"});
+  setrlimit(RLIMIT_FSIZE, &before);
+  std::signal(SIGXFSZ, handler);
+  CHECK(refused);
+  CHECK(read_file(path) == "old");
+  CHECK(std::distance(fs::directory_iterator(folder.path), {}) == 1);
+  CHECK_ERROR(write_file("/dev/full", "x"), "No space left");
+  write_file(path, "new");
+  CHECK(fs::status(path).permissions() == (fs::perms::owner_read | fs::perms::owner_write));
 }
 
 TEST_CASE("plan caches merge, and a damaged or foreign one is ignored") {
@@ -120,4 +141,5 @@ TEST_CASE("a metrics log is written as CSV and as SVG") {
   CHECK(svg.find("a&#60;b") != std::string::npos);
   CHECK(svg.find("nan") == std::string::npos);
   CHECK(csv_text("=1+1") == "'=1+1");
+  CHECK(xml_text("\xff\x01\uFFFF") == "\uFFFD\uFFFD\uFFFD");
 }

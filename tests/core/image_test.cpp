@@ -1,9 +1,4 @@
-#include <ballast/ballast.h>
-
-#include <cstdio>
-// jpeglib.h needs the declarations above.
-#include <jpeglib.h>
-
+#include "encoders.h"
 #include "support.h"
 
 namespace {
@@ -18,35 +13,6 @@ Image grey(Size2 size, std::vector<uint8_t> pixels) {
   Image image(size, 1);
   image.pixels = std::move(pixels);
   return image;
-}
-
-std::string encode_jpeg(Image image, char orientation = 1) {
-  jpeg_compress_struct out{};
-  jpeg_error_mgr errors{};
-  out.err = jpeg_std_error(&errors);
-  jpeg_create_compress(&out);
-  unsigned char* buffer = nullptr;
-  unsigned long length = 0;
-  jpeg_mem_dest(&out, &buffer, &length);
-  out.image_height = image.size.height;
-  out.image_width = image.size.width;
-  out.input_components = static_cast<int>(image.channels);
-  out.in_color_space = image.channels == 1 ? JCS_GRAYSCALE : JCS_RGB;
-  jpeg_set_defaults(&out);
-  jpeg_set_quality(&out, 100, TRUE);
-  jpeg_start_compress(&out, TRUE);
-  std::string exif("Exif\0\0II*\0\x08\0\0\0\x01\0\x12\x01\x03\0\x01\0\0\0?\0\0\0\0\0\0\0", 32);
-  exif[exif.find('?')] = orientation;
-  jpeg_write_marker(&out, JPEG_APP0 + 1, reinterpret_cast<const JOCTET*>(exif.data()), exif.size());
-  for (int64_t y = 0; y < image.size.height; ++y) {
-    JSAMPROW row = image.row(y);
-    jpeg_write_scanlines(&out, &row, 1);
-  }
-  jpeg_finish_compress(&out);
-  std::string bytes(reinterpret_cast<char*>(buffer), length);
-  jpeg_destroy_compress(&out);
-  std::free(buffer);
-  return bytes;
 }
 
 }  // namespace
@@ -67,17 +33,57 @@ TEST_CASE("PNG files keep their pixels, and a palette is read as indices") {
   CHECK_ERROR(tensor_to_mask(full({1, 1}, 256)), "tensor_to_mask", "256");
 }
 
-TEST_CASE("JPEG files are turned upright") {
+TEST_CASE("JPEG and PNG files are turned upright") {
   const Image image = grey({2, 3}, {0, 50, 100, 150, 200, 250});
   const std::vector<Values> upright{{0, 1, 2, 3, 4, 5}, {2, 1, 0, 5, 4, 3}, {5, 4, 3, 2, 1, 0},
                                     {3, 4, 5, 0, 1, 2}, {0, 3, 1, 4, 2, 5}, {3, 0, 4, 1, 5, 2},
                                     {5, 2, 4, 1, 3, 0}, {2, 5, 1, 4, 0, 3}};
   for (char orientation = 1; orientation <= 8; ++orientation) {
-    const Image read = decode_image(encode_jpeg(image, orientation), ImageMode::Grey);
+    const Image read = decode_image(encode_jpeg(image, {exif_orientation(orientation)}), ImageMode::Grey);
+    CHECK(near(
+        to_tensor(decode_image(encode_png(image, {.exif = exif_orientation(orientation)}), ImageMode::Grey)) *
+            (255.0 / 50),
+        upright[orientation - 1]));
     CHECK(read.size.width == (orientation <= 4 ? 3 : 2));
     CHECK(near(to_tensor(read) * (255.0 / 50), upright[orientation - 1], 0.05));
   }
   CHECK(decode_image(encode_jpeg(image)).channels == 3);
+}
+
+TEST_CASE("every kind of JPEG and PNG gives the same colours") {
+  SampleRandom random(4, 0, 0);
+  const Image shades = noise({11, 13}, 1, random);
+  // In the channel that is alpha, or black ink, the value is `last`.
+  const auto with_channels = [&](int64_t channels, uint8_t last) {
+    Image image(shades.size, channels);
+    for (int64_t i = 0; i < std::ssize(image.pixels); ++i)
+      image.pixels[i] =
+          channels % 2 == 0 && i % channels == channels - 1 ? last : shades.pixels[i / channels];
+    return image;
+  };
+  const Image rgb = with_channels(3, 0);
+  for (int64_t channels = 1; channels <= 4; ++channels) {
+    for (const bool first : {false, true}) {
+      for (const bool second : {false, true}) {
+        INFO(channels, " channels, ", first, " ", second);
+        CHECK(decode_image(encode_png(with_channels(channels, 77), {first, second})).pixels == rgb.pixels);
+        if (channels == 2 || (second && channels != 4)) continue;
+        const Image read = decode_image(encode_jpeg(with_channels(channels, 255), {"", first, second}));
+        CHECK(near(to_tensor(read), to_tensor(rgb).to_vector(), 2.01 / 255));
+      }
+    }
+  }
+  Image red({8, 8}, 4);  // no cyan, all magenta and yellow, and half black
+  for (size_t i = 0; i < red.pixels.size(); ++i) red.pixels[i] = std::array{255, 0, 0, 128}.at(i % 4);
+  CHECK(near(to_tensor(resize(decode_image(encode_jpeg(red)), 1)), {0.5, 0, 0}, 0.01));
+}
+
+TEST_CASE("a header that claims a huge image is refused before memory is taken") {
+  std::string jpeg = encode_jpeg(Image({8, 8}, 1));
+  const size_t sides = jpeg.find("\xFF\xC0") + 5;
+  CHECK_ERROR(decode_image(jpeg.replace(sides, 4, "\xF0\x01\xF0\x01")), "at most 268435456 pixels");
+  CHECK_ERROR(decode_image(jpeg.replace(sides, 4, "\x30\x01\x30\x01")), "cut short");
+  CHECK_ERROR(decode_image(encode_png(Image({2000, 2000}, 1)).substr(0, 100)), "cut short");
 }
 
 TEST_CASE("an image that is cut short is an error") {

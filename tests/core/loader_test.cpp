@@ -4,6 +4,7 @@
 #include <atomic>
 #include <filesystem>
 
+#include "encoders.h"
 #include "support.h"
 
 namespace {
@@ -105,4 +106,34 @@ TEST_CASE("an image folder labels by sorted sub-folders") {
   CHECK_ERROR(ImageFolder(folder / "nowhere", plain), "nowhere");
   write_file(folder / "b/1.png", "not an image");
   CHECK_ERROR(DataLoader(images).next(), "1.png");
+}
+
+TEST_CASE("an untidy image folder gives what a clean one would, or names the cause") {
+  namespace fs = std::filesystem;
+  const ScratchFolder folder;
+  const Image white = [] {
+    Image image({8, 8}, 1);
+    image.pixels.assign(64, 255);
+    return image;
+  }();
+  for (const char* name : {"train/cat", "elsewhere/dog", "test/dog"}) fs::create_directories(folder / name);
+  for (const char* name : {"train/cat/a.JPG", "train/cat/b.jpeg", "test/dog/d.jpg"})
+    write_file(folder / name, encode_jpeg(white));
+  write_png(folder / "elsewhere/dog/really a PNG.jpg", white);
+  for (const char* name : {"train/.DS_Store", "train/Thumbs.db", "train/cat/._a.JPG", "train/cat/Thumbs.db"})
+    write_file(folder / name, "litter");
+  fs::create_directory_symlink(folder / "elsewhere/dog", folder / "train/dog");
+  fs::create_directory_symlink("..", folder / "train/cat/up");
+  const ImageTransform plain = [](const Image& image, SampleRandom&) { return to_tensor(image); };
+  const ImageFolder train(folder / "train/", plain);
+  CHECK(train.labels() == std::vector<int64_t>{0, 0, 1});
+  CHECK(same(DataLoader(train).next().images, ones({3, 3, 8, 8})));
+  CHECK(ImageFolder(folder / "test", plain, {train.classes()}).labels() == std::vector<int64_t>{1});
+  CHECK_ERROR(ImageFolder(folder / "test", plain, {{"dog", "dog"}}), "'dog' twice");
+
+  write_file(folder / "train/cat/b.jpeg", encode_jpeg(white).substr(0, 200));
+  for (const int workers : {0, 2})
+    CHECK_ERROR(DataLoader(train, {.workers = workers}).next(), "cat/b.jpeg", "damaged");
+  fs::create_directory(folder / "train/bird");
+  CHECK_ERROR(ImageFolder(folder / "train", plain), "bird", "got none");
 }

@@ -1,3 +1,4 @@
+#include <ballast/core/detail/machine.h>
 #include <ballast/core/detail/parallel.h>
 
 #include <filesystem>
@@ -18,7 +19,7 @@ struct Threads {
 
 }  // namespace
 
-TEST_CASE("a container's CPU quota is the least on the way up to the root, in both versions of cgroups") {
+TEST_CASE("a container's limit is the least on the way up to the root, in both versions of cgroups") {
   const auto quota = [](const std::string& membership, const std::vector<std::array<std::string, 2>>& files) {
     const ScratchFolder folder;
     write_file(folder / "cgroup", membership);
@@ -26,15 +27,19 @@ TEST_CASE("a container's CPU quota is the least on the way up to the root, in bo
       std::filesystem::create_directories(std::filesystem::path(folder / path).parent_path());
       write_file(folder / path, contents);
     }
-    return detail::cpu_quota(folder / "cgroup", folder.path);
+    const detail::ControlGroups groups{folder / "cgroup", folder.path};
+    return std::min(groups.cores(), groups.bytes());
   };
-  CHECK(quota("0::/\n", {{"cpu.max", "150000 100000\n"}}) == 2);
-  CHECK(quota("0::/\n", {{"cpu.max", "max 100000\n"}}) == 0);
+  CHECK(quota("0::/\n", {{"cpu.max", "150000 100000\n"}}) == 1.5);
+  CHECK(quota("0::/\n", {{"cpu.max", "max 100000\n"}}) == INFINITY);
   CHECK(quota("0::/a/b\n", {{"a/cpu.max", "300000 100000"}, {"a/b/cpu.max", "800000 100000"}}) == 3);
   CHECK(quota("5:cpuset:/x\n4:cpu,cpuacct:/docker/1\n",
-              {{"cpu,cpuacct/cpu.cfs_quota_us", "20000"}, {"cpu,cpuacct/cpu.cfs_period_us", "100000"}}) == 1);
-  CHECK(quota("4:cpu:/\n", {{"cpu/cpu.cfs_quota_us", "-1"}, {"cpu/cpu.cfs_period_us", "100000"}}) == 0);
-  CHECK(quota("nonsense", {}) == 0);
+              {{"cpu,cpuacct/cpu.cfs_quota_us", "20000"}, {"cpu,cpuacct/cpu.cfs_period_us", "100000"}}) ==
+        0.2);
+  CHECK(quota("4:cpu:/\n", {{"cpu/cpu.cfs_quota_us", "-1"}, {"cpu/cpu.cfs_period_us", "100000"}}) ==
+        INFINITY);
+  CHECK(quota("nonsense", {}) == INFINITY);
+  CHECK(quota("0::/a\n", {{"a/memory.max", "4096\n"}, {"memory.max", "max\n"}}) == 4096);
 }
 
 TEST_CASE("the pool passes on an exception, and does not nest") {

@@ -156,6 +156,12 @@ TEST_CASE("the prefixes of PyTorch's wrappers are dropped") {
   Linear layer(2, 1, {.bias = false});
   load(layer, TensorFile{{{"module._orig_mod.weight", full({1, 2}, 3, {DType::BFloat16})}}});
   CHECK(near(layer.weight, {3, 3}));
+  const ScratchFolder folder;
+  Sequential net{Linear(2, 1, {.bias = false})};
+  save_tensors(folder / "half",
+               {{{"_orig_mod.module.0._orig_mod.weight", full({1, 2}, 5, {DType::Float16})}}});
+  load(net, folder / "half");
+  CHECK(near(net.at<Linear>(0).weight, {5, 5}));
 }
 
 DEVICE_TEST("U22: five steps, a checkpoint and five more in new objects give the bits of ten") {
@@ -179,6 +185,46 @@ DEVICE_TEST("U22: five steps, a checkpoint and five more in new objects give the
   Sequential alone = small_net();
   load(alone, folder / "c", {.prefix = "model."});
   CHECK(alone.at<SpatialBN>(1).num_batches_tracked.item() > 0);
+}
+
+// Never write this file again: users have such files.
+DEVICE_TEST("a checkpoint of format version 1 opens whole, and its run goes on") {
+  const std::string path = BALLAST_FIXTURES "/checkpoint-1.safetensors";
+  Run run(device, 0.5);
+  run.checkpoint.load(path);
+  CHECK(run.step == 7);
+  CHECK(run.loader.position() == 7);
+  CHECK(run.adam.steps() + run.amp.skipped_steps() == 7);
+  const TensorFile file = load_tensors(path);
+  for (const auto& [name, x] : run.net.state()) CHECK(same(x, file.tensors.at("model." + name)));
+  run.train_until(10);
+  CHECK(near(run.net.at<Linear>(5).bias, {0, 0, 0}, 1e-3));
+}
+
+TEST_CASE("MAKE") {
+  manual_seed(1);
+  Run run(Device::CPU, 0.01);
+  run.train_until(7);
+  run.checkpoint.save(BALLAST_FIXTURES "/checkpoint-1.safetensors");
+}
+
+TEST_CASE("no flipped bit or cut makes a checkpoint load other values") {
+  const ScratchFolder folder;
+  const std::string good = read_file(BALLAST_FIXTURES "/checkpoint-1.safetensors");
+  Run run(Device::CPU, 0.01);
+  run.checkpoint.load(BALLAST_FIXTURES "/checkpoint-1.safetensors");
+  const Tensors before = copies(run.net.state());
+  int refused = 0;
+  SampleRandom random(1, 0, 0);
+  for (int trial = 0; trial < 200; ++trial) {
+    std::string bytes = good;
+    const int64_t place = random.below(std::ssize(good));
+    bytes[place] ^= static_cast<char>(1 << random.below(8));
+    write_file(folder / "bad", trial % 4 == 0 ? good.substr(0, place) : bytes);
+    refused += fails_with([&] { run.checkpoint.load(folder / "bad"); }, {"bad"}) ? 1 : 0;
+    check_state(run.net.state(), before);
+  }
+  CHECK(refused >= 195);  // the others are in the names of optional metadata
 }
 
 TEST_CASE("a checkpoint that is damaged, newer or of another run changes nothing") {

@@ -1,18 +1,43 @@
 """ballast-cifar, from its command line. Runs on each device."""
 
+import json
 import os
 import pty
+import random
 import re
 import signal
+import struct
 import subprocess
+import time
+import zlib
 
 from harness import BUILD, DEVICE, ProgramTest, main, read_tensors, write_stripes
+
+
+def edit_checkpoint(path, starts):
+    """Overwrites the first bytes of some tensors, and mends the checksum as docs/file-formats.md describes it."""
+    contents = path.read_bytes()
+    end = 8 + struct.unpack_from("<Q", contents)[0]
+    header, data, crc = json.loads(contents[8:end]), bytearray(contents[end:]), 0
+    types = {"F32": "float32", "F64": "float64", "I64": "int64", "I32": "int32"}
+    for name, entry in sorted(header.items()):
+        if name != "__metadata__":
+            first, last = entry["data_offsets"]
+            data[first : first + len(starts.get(name, b""))] = starts.get(name, b"")
+            crc = zlib.crc32(f"{name} {types[entry['dtype']]} {entry['shape']}".encode() + data[first:last], crc)
+    header["__metadata__"]["ballast.crc32"] = str(zlib.crc32(header["__metadata__"]["ballast.plans"].encode(), crc))
+    text = json.dumps(header).encode()
+    path.write_bytes(struct.pack("<Q", len(text)) + text + data)
 
 
 class Cifar(ProgramTest):
     def command(self, *flags):
         write_stripes(self.folder / "data")
         return ["ballast-cifar", "--device", DEVICE, "--dataset", "fashion-mnist", "--data", "data/", *flags]
+
+    def assert_same_run(self, *checkpoints):
+        first, second = (read_tensors(self.folder / name) for name in checkpoints)
+        self.assertEqual([name for name in first if first[name] != second[name]], ["microseconds.value"])
 
     def test_learns_and_reports(self):
         flags = ["--preset", "small", "--steps", 40, "--batch", 32, "--json", "out.json"]
@@ -46,10 +71,36 @@ class Cifar(ProgramTest):
 
         resume = self.command("--resume", "ballast-cifar.safetensors")
         self.assertIn("seed 3", self.succeeds(*resume, "--save", "resumed").stdout)
-        whole, resumed = (read_tensors(self.folder / name) for name in ("whole", "resumed"))
-        self.assertEqual([name for name in whole if whole[name] != resumed[name]], ["microseconds.value"])
+        self.assert_same_run("whole", "resumed")
         self.refuses("fixed.batch", *resume, "--batch", 16)
         self.refuses("seed 3", *resume, "--seed", 4)
+
+    def test_kill_9_around_saving_never_costs_the_checkpoint(self):
+        rng = random.Random(1)
+        kills = 100 if os.environ.get("BALLAST_LONG_TESTS") else 8
+        steps = (4 if DEVICE == "cpu" else 30) * kills
+        command = self.command("--preset", "small", "--steps", steps, "--batch", 2, "--save")
+        self.succeeds(*command, "whole")
+        saved = self.folder / "killed"
+        for kill in range(kills):
+            before = saved.stat().st_mtime_ns if kill else None
+            with self.start(*command, saved, "--save-every", 1, *(["--resume", saved] if kill else [])) as process:
+                while process.poll() is None and (not saved.exists() or saved.stat().st_mtime_ns == before):
+                    time.sleep(0.001)
+                time.sleep(rng.uniform(0, 0.02))
+                process.kill()
+                self.assertIn(process.wait(), (0, -signal.SIGKILL), process.stderr.read())
+        self.succeeds(*command, "resumed", "--resume", saved)
+        self.assert_same_run("whole", "resumed")
+
+    def test_a_loss_that_turns_nan_stops_the_run_and_spares_the_checkpoint(self):
+        command = self.command("--preset", "small", "--steps", 9, "--batch", 8, "--save", "saved")
+        self.succeeds(*command)
+        edit_checkpoint(self.folder / "saved", {"step.value": struct.pack("<q", 3), "model.head.weight": b"\xff" * 4})
+        before = (self.folder / "saved").read_bytes()
+        self.refuses("the loss is not finite in step 4", *command, "--resume", "saved")
+        self.refuses("linear: expected a finite", *command, "--resume", "saved", BALLAST_DETECT_ANOMALY=1)
+        self.assertEqual((self.folder / "saved").read_bytes(), before)
 
     def test_resnet20_learns_with_each_kind_of_layer(self):
         for layers in ("relu", "prelu", "inplace-abn"):

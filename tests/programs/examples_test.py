@@ -65,7 +65,7 @@ class Examples(ProgramTest):
         self.assertEqual((self.folder / "model").read_bytes(), model)
         self.assertIn("180 images to train on and 20 to score on", self.run_example(*train, "--epochs", 1))
         self.refuses("cannot write", "ballast-embed", "train", "data/train", "nowhere/model")
-        self.refuses("no longer finite", *train, "--lr", 1e30, "--precision", "float32")
+        self.refuses("not finite in step", *train, "--lr", 1e30, "--precision", "float32")
 
     def test_segment(self):
         self.make_data("fashion-masks", 32, 6)

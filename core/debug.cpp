@@ -1,0 +1,20 @@
+#include <ballast/core/debug.h>
+#include <ballast/core/detail/environment.h>
+
+#include <atomic>
+
+namespace ballast {
+namespace {
+
+std::atomic<bool>& detecting() {
+  static std::atomic<bool> on = detail::environment_flag("BALLAST_DETECT_ANOMALY");
+  return on;
+}
+
+}  // namespace
+
+void set_detect_anomaly(bool on) { detecting() = on; }
+
+bool detect_anomaly() { return detecting(); }
+
+}  // namespace ballast

@@ -1,0 +1,12 @@
+#pragma once
+
+namespace ballast {
+
+/// While this is on, the first op whose result or gradient holds a NaN or an infinity throws an error that
+/// names it. Each op then waits for its device, and Graphs that are made meanwhile call their step instead of
+/// capturing it. It is on at the start if BALLAST_DETECT_ANOMALY=1. A float16 step that overflows throws too.
+void set_detect_anomaly(bool on);
+/// Whether it is on.
+bool detect_anomaly();
+
+}  // namespace ballast

@@ -1,0 +1,145 @@
+// libFuzzer targets for the parsers: ballast-fuzz TARGET CORPUS [libFuzzer's flags]. A refusal is a
+// ballast::Error. Any other exception, and whatever a sanitizer finds, is a fault.
+#include <ballast/core/detail/plan_cache.h>
+
+#include <unistd.h>
+
+#include <filesystem>
+#include <fstream>
+#include <iostream>
+
+#include "encoders.h"
+
+using namespace ballast;
+using namespace std::string_literals;
+namespace fs = std::filesystem;
+
+namespace {
+
+const fs::path scratch = fs::temp_directory_path() / ("ballast-fuzz-" + std::to_string(getpid()));
+
+std::string as_file(const std::string& name, const std::string& bytes) {
+  std::ofstream(scratch / name, std::ios::binary) << bytes;
+  return scratch / name;
+}
+
+std::string gzipped(const std::string& bytes) {
+  write_gzip(scratch / "seed", bytes);
+  return read_file(scratch / "seed");
+}
+
+template <class F>
+void attempt(const F& f) try {
+  f();
+} catch (const Error&) {
+  return;
+}
+
+struct Target {
+  std::vector<std::string> seeds;
+  std::function<void(const std::string&)> run;
+};
+
+Target tensors() {
+  static Sequential net{Linear(2, 1), InPlaceABN(1)};
+  static const Checkpoint checkpoint = Checkpoint().add("model", net);
+  save(net, scratch / "weights");
+  checkpoint.save(scratch / "checkpoint");
+  return {{read_file(scratch / "weights"), read_file(scratch / "checkpoint")}, [](const std::string& bytes) {
+            const std::string path = as_file("tensors", bytes);
+            attempt([&] { checkpoint.load(path); });
+            load(net, path, {.strict = false});
+          }};
+}
+
+Target images() {
+  Target target{{}, [](const std::string& bytes) {
+                  for (const ImageMode mode : {ImageMode::RGB, ImageMode::Grey, ImageMode::Index})
+                    attempt([&] { decode_image(bytes, mode); });
+                }};
+  for (const int64_t channels : {1, 3, 4}) {
+    for (const bool odd : {false, true}) {
+      target.seeds.push_back(encode_jpeg(Image({9, 5}, channels), {exif_orientation(6), odd}));
+      target.seeds.push_back(encode_png(Image({9, 5}, channels), {odd, odd, exif_orientation(6)}));
+    }
+  }
+  return target;
+}
+
+Target exif() {
+  return {{exif_orientation(6)}, [](const std::string& bytes) {
+            decode_image(encode_jpeg(Image({2, 3}, 1), {bytes.substr(0, 60000)}));
+          }};
+}
+
+// The first 10 bytes are the labels.
+Target idx() {
+  const std::string labels = "\0\0\x08\x01\0\0\0\x02\x09\x01"s;
+  const std::string pixels = "\0\0\x08\x03\0\0\0\x02\0\0\0\x1c\0\0\0\x1c"s + std::string(1568, 5);
+  return {{labels + pixels, labels + gzipped(pixels)}, [](const std::string& bytes) {
+            as_file("t10k-labels-idx1-ubyte", bytes.substr(0, 10));
+            as_file("t10k-images-idx3-ubyte", bytes.substr(std::min<size_t>(bytes.size(), 10)));
+            load_fashion_mnist(scratch, Split::Test);
+          }};
+}
+
+Target cifar() {
+  std::string names;
+  for (int i = 0; i < 100; ++i) names += "a\n";
+  const std::string archive =
+      tar({{"x/", ""}, {"x/fine_label_names.txt", names}, {"meta", "1"}, {"x/test.bin", "2"}});
+  return {{archive, gzipped(archive)}, [](std::string bytes) {
+            for (size_t at = 0; at + 512 <= bytes.size(); at += 512) {
+              if (bytes[at + 156] == '0') set_tar_checksum(&bytes[at]);  // or few changes would get past it
+            }
+            load_cifar100(as_file("archive", bytes), Split::Test);
+          }};
+}
+
+Target plans() {
+  using detail::PlanCache;
+  return {{R"({"version": 1, "plans": {"a": {"engine": 7, "knobs": [[1, 2]]}}})"},
+          [](const std::string& bytes) {
+            PlanCache(as_file("plans", bytes)).find("a");
+            PlanCache::from_text(bytes, "plans");
+          }};
+}
+
+Target names() {
+  return {{"=a,\"b\"\n<c>&\xc3\xa9"}, [](const std::string& bytes) {
+            const std::string cell = csv_text(bytes);
+            const bool splits = !cell.starts_with('"') && cell.find_first_of(",\r\n") != std::string::npos;
+            if (splits || xml_text(bytes).find_first_of("<>\"'\0"s) != std::string::npos)
+              throw std::logic_error("a name did not stay text");
+          }};
+}
+
+Target chosen;
+
+}  // namespace
+
+extern "C" int LLVMFuzzerInitialize(int* count, char*** words) {
+  const std::map<std::string, Target (*)()> targets{
+      {"tensors", tensors}, {"images", images}, {"exif", exif},  {"idx", idx},
+      {"cifar", cifar},     {"plans", plans},   {"names", names}};
+  char** argv = *words;
+  if (*count < 3 || !targets.contains(argv[1])) {
+    for (const auto& target : targets) std::cout << target.first << '\n';
+    std::exit(*count == 1 ? 0 : 1);
+  }
+  fs::create_directories(scratch);
+  std::atexit([] { fs::remove_all(scratch); });
+  set_log_level(LogLevel::Off);
+  chosen = targets.at(argv[1])();
+  for (size_t i = 0; i < chosen.seeds.size() && fs::is_directory(argv[2]); ++i)
+    write_file(fs::path(argv[2]) / ("seed-" + std::to_string(i)), chosen.seeds[i]);
+  argv[1] = argv[0];
+  ++*words;
+  --*count;
+  return 0;
+}
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  attempt([&] { chosen.run({data, data + size}); });
+  return 0;
+}
