@@ -83,6 +83,9 @@ Graph::Graph(Device device, const std::function<void()>& step) {
   }
   // A capture can neither wait for a job from before it, nor end while one of its own is apart.
   detail::join_lanes();
+  // Nor can it empty the cache, should memory run short.
+  if (const MemoryStats stats = memory_stats(device); stats.reserved - stats.in_use > 1 << 30)
+    empty_cache(device);
   capture_ = std::make_shared<detail::Capture>();
   launch_ = runtime.capture([&] {
     try {

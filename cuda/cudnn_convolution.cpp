@@ -5,6 +5,7 @@
 #include <ballast/cuda/context.h>
 #include <ballast/cuda/cudnn_convolution.h>
 #include <ballast/cuda/cudnn_plan.h>
+#include <ballast/cuda/with_room.h>
 
 #include <algorithm>
 #include <limits>
@@ -18,7 +19,7 @@ constexpr double kLeastFlopsToTime = 1e8;  // below this every plan takes about 
 
 cudnnHandle_t make_handle(cudaStream_t stream) {
   cudnnHandle_t handle = nullptr;
-  check_cudnn(cudnnCreate(&handle));
+  with_room([&] { check_cudnn(cudnnCreate(&handle)); });
   check_cudnn(cudnnSetStream(handle, stream));
   return handle;
 }
@@ -52,6 +53,9 @@ class Stopwatch {
     return best;
   }
 
+  // Whether a plan has gone untimed for lack of memory.
+  bool cramped() const { return cramped_; }
+
  private:
   static std::shared_ptr<CUevent_st> make_event() {
     cudaEvent_t event = nullptr;
@@ -63,6 +67,7 @@ class Stopwatch {
     void* data = nullptr;
     if (cudaMallocAsync(&data, std::max<int64_t>(bytes, 16), stream_) != cudaSuccess) {
       cudaGetLastError();
+      cramped_ = true;
       return nullptr;
     }
     std::shared_ptr<void> buffer(data, [stream = stream_](void* done) { cudaFreeAsync(done, stream); });
@@ -70,6 +75,7 @@ class Stopwatch {
     return buffer;
   }
 
+  mutable bool cramped_ = false;
   cudaStream_t stream_ = CudaContext::get().side_stream;
   std::shared_ptr<CUevent_st> start_ = make_event();
   std::shared_ptr<CUevent_st> stop_ = make_event();
@@ -132,7 +138,8 @@ class Planner {
     const auto best = static_cast<size_t>(std::min_element(times.begin(), times.end()) - times.begin());
     log_message(LogLevel::Debug, text("conv2d: ", key, ": engine ", plans[best].choice.engine, ", ",
                                       times[best] * 1000, " us, workspace ", plans[best].workspace_bytes));
-    if (times[best] < std::numeric_limits<float>::infinity()) cache_.store(key, plans[best].choice);
+    if (!stopwatch.cramped() && times[best] < std::numeric_limits<float>::infinity())
+      cache_.store(key, plans[best].choice);
     return plans[best];
   }
 
@@ -147,7 +154,9 @@ class Planner {
 
 // Null where cuDNN does not serve.
 const CudnnPlan* plan_for(ConvolutionPass pass, const Convolution& problem) {
-  if (problem.x.dtype() == DType::Float64 || environment_flag("BALLAST_NO_CUDNN")) return nullptr;
+  // Some releases accept a tensor of 2^31 elements, and then address it with 32 bits.
+  const bool huge = std::max({problem.x.numel(), problem.w.numel(), problem.y.numel()}) > INT32_MAX;
+  if (huge || problem.x.dtype() == DType::Float64 || environment_flag("BALLAST_NO_CUDNN")) return nullptr;
   const std::optional<CudnnPlan>& plan = Planner::get().plan(pass, problem);
   return plan ? &*plan : nullptr;
 }

@@ -9,7 +9,13 @@
 
 namespace ballast::detail {
 
+inline bool lacks_memory(cudnnStatus_t status) {
+  return status == CUDNN_STATUS_INTERNAL_ERROR_HOST_ALLOCATION_FAILED ||
+         status == CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED;
+}
+
 inline void check_cudnn(cudnnStatus_t status) {
+  if (lacks_memory(status)) throw OutOfMemory("conv2d: out of memory within cuDNN");
   if (status != CUDNN_STATUS_SUCCESS) fail("conv2d", "cuDNN error: ", cudnnGetErrorString(status));
 }
 
@@ -48,7 +54,11 @@ class Descriptor {
   }
 
   // False if cuDNN does not support what was described.
-  bool try_finalize() { return cudnnBackendFinalize(get()) == CUDNN_STATUS_SUCCESS; }
+  bool try_finalize() {
+    const cudnnStatus_t status = cudnnBackendFinalize(get());
+    if (lacks_memory(status)) check_cudnn(status);
+    return status == CUDNN_STATUS_SUCCESS;
+  }
 
   Descriptor& finalize() {
     check_cudnn(cudnnBackendFinalize(get()));

@@ -134,7 +134,9 @@ bool CudnnProblem::acceptable(const Descriptor& engine) const {
     // Their transforms cost a digit or two.
     if ((note == CUDNN_NUMERICAL_NOTE_WINOGRAD || note == CUDNN_NUMERICAL_NOTE_FFT) && !math.tf32)
       return false;
-    if (note == CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS) return false;
+    if (note == CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS ||
+        note == CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION)
+      return false;
   }
   // An engine that compiles its kernel at run time would cost every start of the program a second or so.
   const auto behaviour = engine.values<cudnnBackendBehaviorNote_t>(
@@ -169,6 +171,8 @@ std::optional<CudnnPlan> CudnnProblem::plan(const EngineChoice& choice) const tr
   const int64_t workspace = execution.number(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE);
   if (workspace > most_workspace_) return std::nullopt;
   return CudnnPlan{execution, workspace, choice};
+} catch (const OutOfMemory&) {
+  throw;
 } catch (const Error&) {
   return std::nullopt;  // a choice from a damaged cache
 }

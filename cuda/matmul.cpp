@@ -2,6 +2,7 @@
 #include <ballast/core/detail/check.h>
 #include <ballast/core/detail/tensor_impl.h>
 #include <ballast/cuda/context.h>
+#include <ballast/cuda/with_room.h>
 
 #include <cublas_v2.h>
 
@@ -9,6 +10,7 @@ namespace ballast::detail {
 namespace {
 
 void check(cublasStatus_t status) {
+  if (status == CUBLAS_STATUS_ALLOC_FAILED) throw OutOfMemory("matmul: out of memory within cuBLAS");
   if (status != CUBLAS_STATUS_SUCCESS) fail("matmul", "cuBLAS error: ", cublasGetStatusString(status));
 }
 
@@ -18,9 +20,14 @@ cublasHandle_t make_handle() {
   constexpr size_t kWorkspaceBytes = size_t{32} << 20;
   cublasHandle_t handle = nullptr;
   void* workspace = nullptr;
-  check(cublasCreate(&handle));
+  with_room([&] {
+    check_cuda(cudaMalloc(&workspace, kWorkspaceBytes), "matmul");
+    if (const cublasStatus_t status = cublasCreate(&handle); status != CUBLAS_STATUS_SUCCESS) {
+      cudaFree(workspace);
+      check(status);
+    }
+  });
   check(cublasSetStream(handle, cuda_stream()));
-  check_cuda(cudaMalloc(&workspace, kWorkspaceBytes), "matmul");
   check(cublasSetWorkspace(handle, workspace, kWorkspaceBytes));
   check(cublasSetMathMode(handle, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION));
   return handle;

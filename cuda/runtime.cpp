@@ -162,6 +162,7 @@ cudaStream_t cuda_stream() {
 void check_cuda(cudaError_t status, const char* op) {
   if (status == cudaSuccess) return;
   cudaGetLastError();
+  if (status == cudaErrorMemoryAllocation) throw OutOfMemory(detail::text(op, ": out of memory within CUDA"));
   detail::fail(op, "CUDA error: ", cudaGetErrorString(status));
 }
 

@@ -1,6 +1,7 @@
 #include <ballast/core/detail/check.h>
 #include <ballast/cuda/context.h>
 #include <ballast/cuda/stream.h>
+#include <ballast/cuda/with_room.h>
 
 namespace ballast::detail {
 
@@ -17,7 +18,7 @@ class CudaStaging final : public Staging {
     cudaEvent_t event = nullptr;
     check_cuda(cudaMallocHost(&host, bytes), "DataLoader");
     host_.reset(host, cudaFreeHost);
-    check_cuda(cudaMalloc(&landing, bytes), "DataLoader");
+    with_room([&] { check_cuda(cudaMalloc(&landing, bytes), "DataLoader"); });
     landing_.reset(landing, cudaFree);
     check_cuda(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "DataLoader");
     stream_.reset(stream, cudaStreamDestroy);

@@ -10,7 +10,15 @@ target_compile_options(ballast-tests PRIVATE -O0)  # the time goes to compiling 
 target_compile_definitions(ballast-tests PRIVATE DOCTEST_CONFIG_SUPER_FAST_ASSERTS
                                                  BALLAST_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
 target_include_directories(ballast-tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(ballast-tests PRIVATE ballast::ballast doctest::doctest JPEG::JPEG ZLIB::ZLIB )
+target_link_libraries(ballast-tests PRIVATE ballast::ballast doctest::doctest JPEG::JPEG PNG::PNG ZLIB::ZLIB)
+set_source_files_properties(main.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+
+if(BALLAST_FUZZ)
+  add_executable(ballast-fuzz fuzz/parsers.cpp encoders.cpp)
+  ballast_compile_options(ballast-fuzz)
+  target_include_directories(ballast-fuzz PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+  target_link_libraries(ballast-fuzz PRIVATE ballast::ballast JPEG::JPEG PNG::PNG ZLIB::ZLIB -fsanitize=fuzzer)
+endif()
 
 # Status 77 means that there was no GPU to test on.
 function(ballast_add_test name)

@@ -1,6 +1,7 @@
 ballast_add_program(ballast-op op/main.cpp op/run.cpp)
 
-ballast_add_program(ballast-bench bench/main.cpp bench/measure.cpp bench/layers.cpp bench/loader.cpp bench/models.cpp bench/parts.cpp)
+ballast_add_program(ballast-bench bench/main.cpp bench/measure.cpp bench/layers.cpp bench/loader.cpp
+                    bench/models.cpp bench/parts.cpp bench/scale.cpp)
 if(ballast_with_cuda)
   target_compile_definitions(ballast-bench PRIVATE BENCH_WITH_CUDA)
   target_link_libraries(ballast-bench PRIVATE CUDA::cudart_static)

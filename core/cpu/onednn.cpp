@@ -29,17 +29,23 @@ const dnnl::engine& engine() {
   return cpu;
 }
 
+// With scratch memory from us, any thread may run a primitive.
+dnnl::primitive_attr attributes() {
+  dnnl::primitive_attr all;
+  all.set_scratchpad_mode(dnnl::scratchpad_mode::user);
+  all.set_fpmath_mode(dnnl::fpmath_mode::strict);
+  return all;
+}
+
 // Version 3 takes the arguments itself, and version 2 through an operation descriptor.
 template <class Primitive, class... Arguments, class... Hint>
 typename Primitive::primitive_desc describe(const std::tuple<Arguments...>& arguments, const Hint&... hint) {
-  dnnl::primitive_attr attributes;
-  attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
   return std::apply(
       [&](const Arguments&... all) {
 #if DNNL_VERSION_MAJOR >= 3
-        return typename Primitive::primitive_desc(engine(), all..., hint..., attributes, true);
+        return typename Primitive::primitive_desc(engine(), all..., hint..., attributes(), true);
 #else
-        return typename Primitive::primitive_desc({all...}, attributes, engine(), hint..., true);
+        return typename Primitive::primitive_desc({all...}, attributes(), engine(), hint..., true);
 #endif
       },
       arguments);
@@ -69,15 +75,18 @@ class Plan {
     }
     const dnnl::primitive_desc chosen = choose(p);
     if (!chosen || std::string_view(chosen.impl_info_str()).starts_with("ref")) return;
-    primitive_ = dnnl::primitive(chosen);
+
     scratch_ = chosen.scratchpad_desc();
     for (size_t i = 0; i < 3; ++i) {
       wanted_[i] = chosen.query_md(dnnl::query::exec_arg_md, argument(i));
       if (wanted_[i] == ours_[i]) continue;
       const bool out = i == result();
-      reorders_[i] = dnnl::reorder(dnnl::reorder::primitive_desc(engine(), (out ? wanted_ : ours_)[i],
-                                                                 engine(), (out ? ours_ : wanted_)[i]));
+      const dnnl::reorder::primitive_desc reorder(engine(), (out ? wanted_ : ours_)[i], engine(),
+                                                  (out ? ours_ : wanted_)[i], attributes());
+      if (reorder.scratchpad_desc().get_size() > 0) return;  // none between float32 layouts needs it
+      reorders_[i] = dnnl::reorder(reorder);
     }
+    primitive_ = dnnl::primitive(chosen);
   }
 
   bool usable() const { return static_cast<bool>(primitive_); }

@@ -13,6 +13,7 @@
 #include <cstring>
 #include <mutex>
 #include <thread>
+#include <utility>
 
 namespace ballast {
 
@@ -65,6 +66,8 @@ class DataLoader::Workers {
   struct Column {
     Tensor model;  // the first to arrive, which the others must be like
     std::unique_ptr<Staging> staging;
+    std::vector<std::unique_ptr<Staging>>
+        outgrown;  // freeing one would wait for the GPU, and so break a capture
     int64_t capacity = 0;
 
     Tensor deliver(int64_t count, Device device) const {
@@ -201,8 +204,9 @@ class DataLoader::Workers {
       column.model = values[i];
       const int64_t bytes = values[i].defined() ? std::max<int64_t>(count * values[i].nbytes(), 1) : 0;
       if (bytes <= column.capacity) continue;
-      column.staging = runtime(options.device).staging(bytes);
-      column.capacity = bytes;
+      const int64_t capacity = std::max(bytes, 2 * column.capacity);
+      column.outgrown.push_back(std::exchange(column.staging, runtime(options.device).staging(capacity)));
+      column.capacity = capacity;
     }
     slot.model_index = index;
   }

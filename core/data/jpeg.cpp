@@ -26,6 +26,10 @@ struct Decoder {
     errors.error_exit = give_up;
     // libjpeg would fill in lost pixels with grey and go on. Its other warnings are about harmless oddities.
     errors.emit_message = [](j_common_ptr common, int /*level*/) {
+
+#ifdef D_ARITH_CODING_SUPPORTED
+      if (common->err->msg_code == JWRN_ARITH_BAD_CODE) give_up(common);
+#endif
       for (const int code : {JWRN_JPEG_EOF, JWRN_HIT_MARKER, JWRN_HUFF_BAD_CODE, JWRN_MUST_RESYNC}) {
         if (common->err->msg_code == code) give_up(common);
       }

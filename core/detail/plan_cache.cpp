@@ -4,6 +4,7 @@
 #include <ballast/core/log.h>
 
 #include <nlohmann/json.hpp>
+#include <zlib.h>
 
 #include <algorithm>
 #include <fstream>
@@ -13,6 +14,12 @@ namespace ballast::detail {
 constexpr int kFormatVersion = 1;
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(EngineChoice, engine, knobs)
+
+// cuDNN does not promise to check a knob's value, so a changed digit must not reach it.
+static uLong checksum_of(const PlanCache::Choices& choices) {
+  const std::string plans = nlohmann::json(choices).dump();
+  return crc32_z(0, reinterpret_cast<const Bytef*>(plans.data()), plans.size());
+}
 
 std::filesystem::path PlanCache::path_for(const std::string& platform) {
   std::string name = platform;
@@ -38,7 +45,10 @@ void PlanCache::load() try {
   std::ifstream file(path_);
   if (!file) return;
   const auto json = nlohmann::json::parse(file);
-  if (json.at("version") == kFormatVersion) choices_.merge(json.at("plans").get<decltype(choices_)>());
+  if (json.at("version") != kFormatVersion) return;
+  auto stored = json.at("plans").get<Choices>();
+  expect(json.at("crc32") == checksum_of(stored), "PlanCache", "its checksum is wrong");
+  choices_.merge(stored);
 } catch (const std::exception& error) {
   log_message(LogLevel::Info, text("ignoring the plan cache ", path_, ": ", error.what()));
 }
@@ -54,7 +64,10 @@ void PlanCache::store(const std::string& key, const EngineChoice& choice) {
   load();  // another process may have added to the file
   try {
     std::filesystem::create_directories(path_.parent_path());
-    write_file(path_, nlohmann::json{{"version", kFormatVersion}, {"plans", choices_}}.dump());
+    write_file(
+        path_,
+        nlohmann::json{{"version", kFormatVersion}, {"plans", choices_}, {"crc32", checksum_of(choices_)}}
+            .dump());
   } catch (const std::exception& error) {
     log_message(LogLevel::Info, text("cannot keep convolution plans: ", error.what()));
   }

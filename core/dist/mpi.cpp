@@ -12,6 +12,7 @@
 #include <algorithm>
 #include <chrono>
 #include <cstdlib>
+#include <deque>
 #include <map>
 #include <thread>
 #include <utility>
@@ -34,7 +35,6 @@ int checked_count(int64_t count) {
 }
 
 MPI_Datatype type_of(DType dtype) {
-  if (dtype == DType::UInt8) return MPI_UINT8_T;
   if (dtype == DType::Int32) return MPI_INT32_T;
   if (dtype == DType::Int64) return MPI_INT64_T;
   return dtype == DType::Float32 ? MPI_FLOAT : MPI_DOUBLE;
@@ -59,7 +59,7 @@ class Mpi final : public Collectives {
   }
 
   void all_gather(const Tensor& all, const Tensor& x) override {
-    const int bytes = checked_count(x.nbytes());
+    const int bytes = checked_count(all.nbytes()) / job.size;
     Exchange exchange = begin(all, x);
     check(MPI_Iallgather(read_bytes(x), bytes, MPI_BYTE, write_bytes(all), bytes, MPI_BYTE, foreground_,
                          &exchange.request));
@@ -84,7 +84,7 @@ class Mpi final : public Collectives {
   }
 
   void wait() override {
-    for (Exchange& exchange : std::exchange(pending_, {})) complete(exchange);
+    for (; !pending_.empty(); pending_.pop_front()) complete(pending_.front());
   }
 
   Job job{.host = this};
@@ -98,11 +98,21 @@ class Mpi final : public Collectives {
     MPI_Request request = MPI_REQUEST_NULL;
   };
 
-  Exchange begin(const Tensor& result, const Tensor& buffer) { return {++started_, result, buffer}; }
+  Exchange begin(const Tensor& result, const Tensor& buffer) {
+    int level = 0;
+    int on_main = 0;
+    check(MPI_Query_thread(&level));
+    check(MPI_Is_thread_main(&on_main));
+    expect(on_main != 0 || level >= MPI_THREAD_SERIALIZED, "world",
+           "expected MPI_THREAD_SERIALIZED for an exchange from another thread, got level ", level);
+    return {++started_, result, buffer};
+  }
 
   Exchange begin_sum(const Tensor& x, MPI_Comm comm) {
     const int count = checked_count(x.numel());
-    Exchange exchange = begin(x, is_floating(x.dtype()) ? x.to(wide_type(x.dtype())) : x);
+    // Open MPI's sum of bytes saturates in some places and wraps in others.
+    const DType dtype = x.dtype() == DType::UInt8 ? DType::Int32 : x.dtype();
+    Exchange exchange = begin(x, x.to(is_floating(dtype) ? wide_type(dtype) : dtype));
     exchange.widened = exchange.buffer.dtype() != x.dtype();
     check(MPI_Iallreduce(MPI_IN_PLACE, write_bytes(exchange.buffer), count, type_of(exchange.buffer.dtype()),
                          MPI_SUM, comm, &exchange.request));
@@ -152,12 +162,20 @@ class Mpi final : public Collectives {
     if (environment("OMP_NUM_THREADS").empty()) set_num_threads(std::clamp(share, 1, num_threads()));
   }
 
+  // No exchange may be under way at the end.
+  bool settled() try {
+    wait();
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+
   // MPI_Finalize waits for all ranks. A rank that fails goes without it, and the launcher then ends the
   // others.
   void leave(int status) {
     int finalized = 0;
     MPI_Finalized(&finalized);
-    if (finalized != 0 || (status != 0 && job.size > 1) || !abandoned_.empty()) {
+    if (finalized != 0 || (status != 0 && job.size > 1) || !abandoned_.empty() || !settled()) {
       if (finalized == 0)
         log_message(LogLevel::Error, text("rank ", job.rank, " ends the job, with status ", status));
       return;
@@ -177,7 +195,7 @@ class Mpi final : public Collectives {
   MPI_Comm foreground_ = MPI_COMM_NULL;
   MPI_Comm background_ = MPI_COMM_NULL;  // its own, so that nothing queues behind a large sum
   int64_t started_ = 0;
-  std::vector<Exchange> pending_;
+  std::deque<Exchange> pending_;
   std::vector<Exchange> abandoned_;
   std::map<int, int64_t> left_;  // by rank: how many exchanges it had started
 };

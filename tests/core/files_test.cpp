@@ -112,7 +112,9 @@ TEST_CASE("plan caches merge, and a damaged or foreign one is ignored") {
   second.store("b", {});
   CHECK(PlanCache(path).find("a") == choice);
   CHECK(PlanCache(path).find("b").has_value());
-  for (const char* contents : {"{\"vers", R"({"version": 1, "plans": {"a": 3}})",
+  std::string changed = read_file(path);
+  changed.replace(changed.find("[3,4]"), 5, "[3,5]");
+  for (const char* contents : {changed.c_str(), "{\"vers", R"({"version": 1, "plans": {"a": 3}})",
                                R"({"version": 2, "plans": {"a": {"engine": 1, "knobs": []}}})"}) {
     write_file(path, contents);
     CHECK(!PlanCache(path).find("a").has_value());

@@ -33,3 +33,12 @@ GPU_TEST("W20: the last sample of a huge batch is processed like the first") {
   }
   empty_cache(device);
 }
+
+GPU_TEST("a convolution of more than 2^31 elements treats its last sample like its first") {
+  const Maker make{device, DType::Float16};
+  const Tensor sample = make.normal({1, 64, 512, 512}, Layout::ChannelsLast);
+  const Tensor w = make.normal({8, 64, 1, 1});
+  const Tensor y = conv2d(zeros({129, 64, 512, 512}, sample.options()).add_(sample), w);
+  CHECK(close(y.rows(128, 1), conv2d(sample, w), rounding_of(DType::Float16)));
+  empty_cache(device);
+}

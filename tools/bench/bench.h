@@ -35,3 +35,4 @@ void bench_random_layers(Bench& bench);
 void bench_parts(Bench& bench);
 void bench_loader(Bench& bench);
 void bench_models(Bench& bench);
+void bench_scale(Bench& bench);

@@ -25,6 +25,7 @@ int main(int argc, char** argv) try {
   add("shapes", "The same on 100 awkward random shapes", bench_random_layers);
   add("models", "A training step of ResNet-20, -18 and -50", bench_models);
   add("parts", "A training step on a whole batch, in parts, and with recomputation", bench_parts);
+  add("scale", "Time and host memory of long tapes and large files", bench_scale);
   add("loader", "Reading and transforming images", bench_loader)
       ->add_option("folder", folder, "With one sub-folder a class")
       ->required();
