@@ -19,6 +19,7 @@ Tensor elu(const Tensor& x, double alpha = 1, AtZero at_zero = AtZero::Negative)
 Tensor silu(const Tensor& x);
 /// The exact form, with the error function.
 Tensor gelu(const Tensor& x);
+/// 1 / (1 + exp(-x)), and the hyperbolic tangent.
 Tensor sigmoid(const Tensor& x);
 Tensor tanh(const Tensor& x);
 
@@ -26,6 +27,7 @@ Tensor tanh(const Tensor& x);
 /// for one per channel (axis 1), or the shape of `x`, with or without its batch axis, for one per element.
 Tensor prelu(const Tensor& x, const Tensor& slope, AtZero at_zero = AtZero::Negative);
 
+/// exp(x) over its sum along `axis`, and the logarithm of that.
 Tensor softmax(const Tensor& x, int axis);
 Tensor log_softmax(const Tensor& x, int axis);
 

@@ -6,11 +6,13 @@
 // their shapes broadcast as in NumPy.
 namespace ballast {
 
+/// Element by element. Types are never promoted: convert with Tensor::to().
 Tensor operator+(const Tensor& a, const Tensor& b);
 Tensor operator-(const Tensor& a, const Tensor& b);
 Tensor operator*(const Tensor& a, const Tensor& b);
 Tensor operator/(const Tensor& a, const Tensor& b);
 
+/// With a number. The result has the tensor's type.
 Tensor operator+(const Tensor& a, double b);
 Tensor operator*(const Tensor& a, double b);
 Tensor operator/(const Tensor& a, double b);
@@ -21,6 +23,7 @@ inline Tensor operator-(const Tensor& a, double b) { return a + -b; }
 inline Tensor operator*(double a, const Tensor& b) { return b * a; }
 inline Tensor operator-(const Tensor& a) { return a * -1.0; }
 
+/// Element by element. The logarithm is the natural one.
 Tensor exp(const Tensor& x);
 Tensor log(const Tensor& x);
 Tensor sqrt(const Tensor& x);

@@ -36,10 +36,12 @@ struct ChannelStats {
 
 /// Those of one part, in float64.
 ChannelStats channel_stats(const Tensor& x);
+/// Those of two parts together.
 ChannelStats operator+(const ChannelStats& a, const ChannelStats& b);
 /// The same as moments, with the variance floored at 0.
 Tensor moments_from_stats(const ChannelStats& stats);
 
+/// The gradients of the weight and the bias, each [C].
 struct AffineGradients {
   Tensor weight;
   Tensor bias;

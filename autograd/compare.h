@@ -6,11 +6,13 @@
 // integers.
 namespace ballast {
 
+/// The mask of where the relation holds. Equality is eq(); there is no operator==.
 Tensor operator>(const Tensor& a, const Tensor& b);
 Tensor operator>=(const Tensor& a, const Tensor& b);
 inline Tensor operator<(const Tensor& a, const Tensor& b) { return b > a; }
 inline Tensor operator<=(const Tensor& a, const Tensor& b) { return b >= a; }
 Tensor eq(const Tensor& a, const Tensor& b);
+/// The same against a number, which is first rounded to the type of a floating-point `a`.
 Tensor operator>(const Tensor& a, double b);
 Tensor operator>=(const Tensor& a, double b);
 Tensor operator<(const Tensor& a, double b);

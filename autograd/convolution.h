@@ -4,6 +4,7 @@
 
 namespace ballast {
 
+/// For conv2d() and Conv2d. The defaults are PyTorch's.
 struct Conv2dOptions {
   Size2 stride = 1;
   Size2 padding = 0;  ///< zeros, on both sides

@@ -12,6 +12,7 @@ namespace ballast {
 /// mismatch down to one element by halving. Auto is Full for tensors of up to 512 elements.
 enum class GradcheckMode { Auto, Full, Projected };
 
+/// How gradcheck() probes, and its relative and absolute tolerances.
 struct GradcheckOptions {
   double step = 1e-6;  ///< of the central difference; make it smaller for inputs far below 1
   double rtol = 1e-5;
@@ -33,6 +34,7 @@ struct GradcheckResult {
   explicit operator bool() const { return passed; }
 };
 
+/// Prints whether it passed, and the message.
 std::ostream& operator<<(std::ostream& out, const GradcheckResult& result);
 
 /// Compares the backward of `function` with finite differences, in float64, on the inputs' own devices and

@@ -8,6 +8,7 @@ namespace ballast {
 /// BN.
 enum class Scale { Absolute, Signed };
 
+/// For inplace_abn() and InPlaceABN. `norm` has the options of the normalization itself.
 struct InPlaceABNOptions {
   Activation activation = Activation::LeakyReLU;  ///< or ELU or Identity; the others cannot be inverted
   std::optional<double> slope{};                  ///< above 0; by default 0.01 for LeakyReLU and 1 for ELU

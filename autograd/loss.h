@@ -7,6 +7,7 @@ namespace ballast {
 /// What a loss returns: the mean or the sum over the samples, or one value for each.
 enum class Reduction { Mean, Sum, None };
 
+/// For cross_entropy(). The defaults are PyTorch's.
 struct CrossEntropyOptions {
   Reduction reduction = Reduction::Mean;
   double label_smoothing = 0;
@@ -22,6 +23,7 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& labels, const CrossEntr
 /// The squared difference of two tensors of one shape, in the wide_type() of `input`.
 Tensor mse_loss(const Tensor& input, const Tensor& target, Reduction reduction = Reduction::Mean);
 
+/// For angular_margin_loss(). `scale` turns the cosines into logits.
 struct AngularMarginOptions {
   double scale = 30;
   double margin = 0.3;  ///< in radians, up to pi / 2

@@ -7,10 +7,12 @@ namespace ballast {
 /// Counts predictions against labels on their device, so that add() never waits and can be captured.
 class ConfusionMatrix {
  public:
+  /// Starts with no counts. Samples labelled `ignore_index` are left out.
   ConfusionMatrix(int64_t classes, Device device, int64_t ignore_index = -100);
 
   /// Counts the highest of scores [N, C, ...] against labels [N, ...].
   void add(const Tensor& scores, const Tensor& labels);
+  /// Sets the counts to 0.
   void reset() { counts_.fill_(0); }
 
   /// int64 [label, prediction]

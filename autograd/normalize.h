@@ -7,6 +7,7 @@ namespace ballast {
 /// How a small norm is kept from zero: max(norm, eps), or for L2 only, sqrt(sum of squares + eps).
 enum class Guard { Clamp, Add };
 
+/// For normalize() and Normalize. The default axis is the last, where PyTorch's is 1.
 struct NormalizeOptions {
   int p = 2;  ///< 1 or 2
   int axis = -1;

@@ -5,6 +5,7 @@
 // Pooling of x [N, C, H, W]. Output sizes round down.
 namespace ballast {
 
+/// For max_pool2d(), avg_pool2d() and their layers.
 struct Pool2dOptions {
   Size2 stride = 0;   ///< 0 means the window's size
   Size2 padding = 0;  ///< at most half the window

@@ -6,10 +6,10 @@
 // disappear, or with `keepdim` stay with size 1.
 namespace ballast {
 
-/// Over all elements.
+/// Over all elements, or over `axes`.
 Tensor sum(const Tensor& x);
 Tensor sum(const Tensor& x, const std::vector<int>& axes, bool keepdim = false);
-/// Over all elements. The mean of none is NaN.
+/// Over all elements, or over `axes`. The mean of none is NaN.
 Tensor mean(const Tensor& x);
 Tensor mean(const Tensor& x, const std::vector<int>& axes, bool keepdim = false);
 /// Of equal values, the first gets the gradient. NaN counts as the largest, and as the smallest.

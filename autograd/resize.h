@@ -4,6 +4,7 @@
 
 namespace ballast {
 
+/// For interpolate().
 struct InterpolateOptions {
   bool align_corners =
       false;  ///< the centres of the corner pixels coincide, instead of the edges of the maps

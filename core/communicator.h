@@ -10,6 +10,7 @@ class Communicator {
  public:
   virtual ~Communicator() = default;
 
+  /// This member's number, from 0, and how many there are.
   virtual int rank() const = 0;
   virtual int size() const = 0;
 

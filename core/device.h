@@ -46,6 +46,7 @@ void set_math_options(const MathOptions& options);
 /// The options in force.
 MathOptions math_options();
 
+/// Prints "cpu" or "cuda".
 std::ostream& operator<<(std::ostream& out, Device device);
 
 }  // namespace ballast

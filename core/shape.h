@@ -37,6 +37,7 @@ struct Size2 {
   bool operator==(const Size2&) const = default;
 };
 
+/// These print as "[2, 3]", "channels-last" and "3x5".
 std::ostream& operator<<(std::ostream& out, const Shape& shape);
 std::ostream& operator<<(std::ostream& out, Layout layout);
 std::ostream& operator<<(std::ostream& out, Size2 size);

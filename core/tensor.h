@@ -32,12 +32,16 @@ class Tensor {
   /// No tensor. It stands for an optional argument that is left out.
   Tensor() = default;
 
+  /// Whether this handle has a tensor.
   bool defined() const { return impl_ != nullptr; }
+  /// The sizes of the axes, their number, and the size of one.
   const Shape& shape() const;
   int rank() const { return shape().rank(); }
   int64_t size(int axis) const;
+  /// The number of elements, and the bytes that they take.
   int64_t numel() const { return shape().numel(); }
   int64_t nbytes() const { return numel() * size_of(dtype()); }
+  /// The type, device and layout, together and one by one.
   const TensorOptions& options() const;
   DType dtype() const { return options().dtype; }
   Device device() const { return options().device; }
@@ -123,6 +127,7 @@ class Tensor {
   std::shared_ptr<detail::TensorImpl> impl_;
 };
 
+/// A list of handles.
 using Tensors = std::vector<Tensor>;
 /// Tensors with their names, in a fixed order.
 using NamedTensors = std::vector<std::pair<std::string, Tensor>>;
@@ -131,8 +136,10 @@ using NamedTensors = std::vector<std::pair<std::string, Tensor>>;
 Tensor empty(const Shape& shape, const TensorOptions& options = {});
 /// A tensor with every element equal to `value`.
 Tensor full(const Shape& shape, double value, const TensorOptions& options = {});
+/// full() with 0 and with 1.
 inline Tensor zeros(const Shape& shape, const TensorOptions& options = {}) { return full(shape, 0, options); }
 inline Tensor ones(const Shape& shape, const TensorOptions& options = {}) { return full(shape, 1, options); }
+/// New tensors with the shape and options of `x`.
 inline Tensor empty_like(const Tensor& x) { return empty(x.shape(), x.options()); }
 inline Tensor zeros_like(const Tensor& x) { return zeros(x.shape(), x.options()); }
 inline Tensor ones_like(const Tensor& x) { return ones(x.shape(), x.options()); }

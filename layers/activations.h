@@ -6,26 +6,32 @@
 // The functions of autograd/activations.h as layers.
 namespace ballast {
 
+/// relu() as a layer. It never overwrites its input.
 struct ReLU : Module {
   Tensor forward(const Tensor& x) override { return relu(x); }
 };
 
+/// silu() as a layer.
 struct SiLU : Module {
   Tensor forward(const Tensor& x) override { return silu(x); }
 };
 
+/// gelu() as a layer.
 struct GELU : Module {
   Tensor forward(const Tensor& x) override { return gelu(x); }
 };
 
+/// sigmoid() as a layer.
 struct Sigmoid : Module {
   Tensor forward(const Tensor& x) override { return sigmoid(x); }
 };
 
+/// tanh() as a layer.
 struct Tanh : Module {
   Tensor forward(const Tensor& x) override { return tanh(x); }
 };
 
+/// leaky_relu() as a layer.
 struct LeakyReLU : Module {
   explicit LeakyReLU(double negative_slope = 0.01, AtZero side = AtZero::Negative)
       : slope(negative_slope), at_zero(side) {}
@@ -35,6 +41,7 @@ struct LeakyReLU : Module {
   AtZero at_zero;
 };
 
+/// elu() as a layer.
 struct ELU : Module {
   explicit ELU(double saturation = 1, AtZero side = AtZero::Negative) : alpha(saturation), at_zero(side) {}
   Tensor forward(const Tensor& x) override { return elu(x, alpha, at_zero); }
@@ -43,6 +50,7 @@ struct ELU : Module {
   AtZero at_zero;
 };
 
+/// dropout() as a layer. After eval() it passes its input through.
 struct Dropout : Module {
   explicit Dropout(double probability = 0.5) : p(probability) {}
   Tensor forward(const Tensor& x) override { return dropout(x, p, training()); }
@@ -50,6 +58,7 @@ struct Dropout : Module {
   double p;
 };
 
+/// For PReLU. Every slope starts at `init`.
 struct PReLUOptions {
   double init = 0.25;
   AtZero at_zero = AtZero::Negative;
@@ -66,7 +75,7 @@ class PReLU : public Module {
 
   Tensor forward(const Tensor& x) override { return prelu(x, weight, at_zero); }
 
-  Tensor weight;
+  Tensor weight;  ///< the slopes
   AtZero at_zero;
 
  protected:

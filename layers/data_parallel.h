@@ -7,6 +7,7 @@
 
 namespace ballast {
 
+/// For DataParallel.
 struct DataParallelOptions {
   bool synchronize_bn = false;               ///< batch normalization takes all ranks' batches as one
   int64_t bucket_bytes = int64_t{16} << 20;  ///< gradients travel in buckets of about this size
@@ -21,6 +22,7 @@ class DataParallel {
   /// device, and outlives this object.
   explicit DataParallel(Module& module, const DataParallelOptions& options = {});
 
+  /// The ranks that train together.
   Communicator& group() const { return *group_; }
   /// Whether this is rank 0, which should print and save.
   bool leader() const { return group_->rank() == 0; }

@@ -9,11 +9,13 @@ namespace ballast {
 /// ones do.
 class InPlaceABN : public BatchNormBase {
  public:
+  /// For input [N, channels, ...]. The default activation is a leaky ReLU with slope 0.01.
   explicit InPlaceABN(int64_t channels, const InPlaceABNOptions& options = {});
 
   Tensor forward(const Tensor& x) override { return forward(Tensors{x})[0]; }
   /// For one batch given in parts.
   Tensors forward(const Tensors& parts);
+  /// Those in force: keep_input is set once a call has had to keep its input.
   InPlaceABNOptions options() const;
 
   Tensor slope;  ///< [C], with learn_slope

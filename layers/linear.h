@@ -5,6 +5,7 @@
 
 namespace ballast {
 
+/// For Linear.
 struct LinearOptions {
   bool bias = true;
 };
@@ -12,12 +13,13 @@ struct LinearOptions {
 /// linear() with its parameters, which start uniform within 1 / sqrt(in_features) of 0.
 class Linear : public Module {
  public:
+  /// Maps [..., in_features] to [..., out_features].
   Linear(int64_t in_features, int64_t out_features, const LinearOptions& options = {});
 
   Tensor forward(const Tensor& x) override { return linear(x, weight, bias); }
 
-  Tensor weight;
-  Tensor bias;
+  Tensor weight;  ///< [out_features, in_features]
+  Tensor bias;    ///< [out_features], or undefined
 
  protected:
   void members(Members& list) override;

@@ -17,6 +17,7 @@ namespace ballast {
 /// All of it can be captured in a Graph. The module is on its final device, and outlives this object.
 class MixedPrecision {
  public:
+  /// `options` matter only for Float16.
   MixedPrecision(Module& module, DType dtype, const LossScalerOptions& options = {});
 
   /// The module's output for `x` converted to the type.
@@ -29,6 +30,7 @@ class MixedPrecision {
 
   /// It waits for the device.
   int64_t skipped_steps() const { return scaler_ ? scaler_->skipped_steps() : 0; }
+  /// For a Checkpoint: the loss scale in float16, otherwise nothing.
   NamedTensors state() const { return scaler_ ? scaler_->state() : NamedTensors(); }
 
  private:

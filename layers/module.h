@@ -35,7 +35,9 @@ class Module {
   Module& operator=(Module&&) = default;
   virtual ~Module() = default;
 
+  /// The module's function, for a subclass to define.
   virtual Tensor forward(const Tensor& x) = 0;
+  /// Calls forward(), and lets summary() see the output's shape.
   Tensor operator()(const Tensor& x);
 
   /// Those of this module and its children, with PyTorch's keys. A shared tensor is listed once.
@@ -43,6 +45,7 @@ class Module {
   NamedTensors named_buffers() { return collect(false, true); }
   /// Parameters and buffers together.
   NamedTensors state() { return collect(true, true); }
+  /// named_parameters() without the names, for an optimizer. Those that do not learn are listed too.
   Tensors parameters();
   /// Calls `visit` with this module and every one below it, parents first, and with the prefix of its keys.
   void for_each_module(const std::function<void(const std::string& prefix, Module&)>& visit);
@@ -55,10 +58,13 @@ class Module {
   /// call.
   Module& to(Layout layout);
 
+  /// Whether it is in training mode.
   bool training() const { return training_; }
   /// Sets the mode of this module and its children.
   void train(bool on = true);
+  /// Sets inference mode. It does not stop a Tape from recording.
   void eval() { train(false); }
+  /// Drops the parameters' gradients.
   void zero_grad();
   /// Sets whether the parameters learn.
   void requires_grad_(bool wanted);

@@ -8,9 +8,11 @@ namespace ballast {
 /// normalize() as a layer.
 class Normalize : public Module {
  public:
+  /// By default, the L2 norm along the last axis.
   explicit Normalize(const NormalizeOptions& options = {});
 
   Tensor forward(const Tensor& x) override { return normalize(x, options_); }
+  /// Those that it was made with.
   const NormalizeOptions& options() const { return options_; }
 
  private:

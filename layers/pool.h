@@ -6,6 +6,7 @@
 // The functions of autograd/pool.h as layers, and Flatten: the ways from maps to vectors.
 namespace ballast {
 
+/// max_pool2d() as a layer. The stride is by default the window's size.
 struct MaxPool2d : Module {
   explicit MaxPool2d(Size2 size, const Pool2dOptions& pool_options = {})
       : window(size), options(pool_options) {}
@@ -15,6 +16,7 @@ struct MaxPool2d : Module {
   Pool2dOptions options;
 };
 
+/// avg_pool2d() as a layer. The stride is by default the window's size.
 struct AvgPool2d : Module {
   explicit AvgPool2d(Size2 size, const Pool2dOptions& pool_options = {})
       : window(size), options(pool_options) {}
@@ -24,10 +26,12 @@ struct AvgPool2d : Module {
   Pool2dOptions options;
 };
 
+/// global_max_pool() as a layer: [N, C, H, W] to [N, C].
 struct GlobalMaxPool : Module {
   Tensor forward(const Tensor& x) override { return global_max_pool(x); }
 };
 
+/// global_avg_pool() as a layer: [N, C, ...] to [N, C].
 struct GlobalAvgPool : Module {
   Tensor forward(const Tensor& x) override { return global_avg_pool(x); }
 };

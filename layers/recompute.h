@@ -10,6 +10,7 @@ Tensor recompute(Module& module, const Tensor& x);
 /// Runs a module under recompute(). Its state keeps its keys.
 class Recompute : public Module {
  public:
+  /// Takes a module that is moved in, or a shared pointer to one.
   explicit Recompute(AnyModule module) : module_(std::move(module)) {}
   Tensor forward(const Tensor& x) override { return recompute(*module_, x); }
 

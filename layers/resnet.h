@@ -12,6 +12,7 @@ namespace ballast {
 /// first shortcut, which is large and cheap, is then computed again in backward.
 enum class ResNetLayers { ReLU, PReLU, InPlaceABN };
 
+/// The defaults give ResNet-18. `width` is the number of channels that the stem makes.
 struct ResNetOptions {
   /// Per stage; each stage after the first halves the map and doubles the width.
   std::vector<int> blocks{2, 2, 2, 2};
@@ -26,6 +27,7 @@ struct ResNetOptions {
 /// addition and ReLU run as one op.
 class ResNet : public Module {
  public:
+  /// With random weights; load() gives it pretrained ones.
   explicit ResNet(const ResNetOptions& options = {});
 
   Tensor forward(const Tensor& images) override { return fc(features(images)); }
@@ -36,7 +38,7 @@ class ResNet : public Module {
   /// was saved after this, call it first. It throws for InPlaceABN.
   void fold_batch_norm();
 
-  Linear fc;
+  Linear fc;  ///< the head
 
  protected:
   void members(Members& list) override;
@@ -52,6 +54,7 @@ class ResNet : public Module {
   std::vector<Unit*> units_;
 };
 
+/// The networks for ImageNet, with random weights.
 ResNet resnet18(int64_t classes = 1000, ResNetLayers layers = ResNetLayers::ReLU);
 ResNet resnet34(int64_t classes = 1000, ResNetLayers layers = ResNetLayers::ReLU);
 ResNet resnet50(int64_t classes = 1000, ResNetLayers layers = ResNetLayers::ReLU);

@@ -18,6 +18,7 @@ class AnyModule {
     check();
   }
 
+  /// The module itself.
   Module& operator*() const { return *module_; }
   Module* operator->() const { return module_.get(); }
 
@@ -31,13 +32,17 @@ class AnyModule {
 class Sequential : public Module {
  public:
   Sequential() = default;
+  /// The modules are named by their positions: "0", "1" and so on.
   Sequential(std::initializer_list<AnyModule> modules);
 
   /// Appends a module, named by its position.
   Sequential& add(AnyModule module) { return add(std::to_string(size()), std::move(module)); }
+  /// Appends a module under a new name, which becomes the prefix of its keys.
   Sequential& add(const std::string& name, AnyModule module);
 
+  /// The number of modules.
   size_t size() const { return modules_.size(); }
+  /// The module at `index`, which is checked.
   Module& operator[](size_t index) const;
   /// The module at `index`, which must be an M.
   template <class M>

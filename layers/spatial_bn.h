@@ -10,22 +10,27 @@ namespace ballast {
 /// running_var and num_batches_tracked; those that the options rule out are undefined.
 class BatchNormBase : public Module, public BatchNormTensors {
  public:
+  /// The size of the input's axis 1.
   int64_t channels() const { return channels_; }
 
   /// A frozen layer uses its running moments and leaves them alone, whatever train() says. Its weight and
   /// bias go on learning unless requires_grad_(false) stops them.
   void freeze(bool on = true);
+  /// Whether freeze() is in force.
   bool frozen() const { return frozen_; }
   /// Whether the next call will be a training one.
   bool updating() const { return training() && !frozen_; }
   /// In training, takes the batches of all ranks of `group` as one. Null undoes it.
   void synchronize_with(std::shared_ptr<Communicator> group) { norm_.communicator = std::move(group); }
+  /// Sets the running mean to 0, the variance to 1 and the counter to 0.
   void reset_running_stats();
 
  protected:
+  /// `name` is for messages. It is not copied, so pass a literal.
   BatchNormBase(const char* name, int64_t channels, BatchNormOptions options);
   void members(Members& list) override;
   void initialize() override;
+  /// Those in force, with the group of synchronize_with().
   const BatchNormOptions& norm_options() const { return norm_; }
   /// Checks the channels, which a layer without tensors could not do otherwise.
   void check_input(const Tensors& parts) const;
@@ -40,6 +45,7 @@ class BatchNormBase : public Module, public BatchNormTensors {
 /// batch_norm() with its state, for input of any rank from 2.
 class SpatialBN : public BatchNormBase {
  public:
+  /// For input [N, channels, ...]. The weight starts at 1 and the bias at 0.
   explicit SpatialBN(int64_t channels, const BatchNormOptions& options = {})
       : BatchNormBase("SpatialBN", channels, options) {}
 
@@ -48,6 +54,7 @@ class SpatialBN : public BatchNormBase {
   Tensor forward(const Tensor& x, const Fusion& fusion);
   /// For one batch given in parts.
   Tensors forward(const Tensors& parts, const Fusion& fusion = {}, const Tensors& sides = {});
+  /// Those in force, with the group of synchronize_with().
   const BatchNormOptions& options() const { return norm_options(); }
 };
 

@@ -9,6 +9,7 @@ namespace ballast {
 /// The file is replaced whole or not at all.
 void save(Module& module, const std::string& path, const std::map<std::string, std::string>& metadata = {});
 
+/// Which keys load() takes, and how strictly.
 struct LoadOptions {
   bool strict = true;  ///< whether missing and unexpected keys are errors; wrong shapes always are
   std::vector<std::string>
@@ -16,6 +17,7 @@ struct LoadOptions {
   std::string prefix{};  ///< only the file's keys that start with this count, without it
 };
 
+/// The module's keys that the file lacks, the file's keys that the module lacks, and the file's metadata.
 struct LoadResult {
   std::vector<std::string> missing;
   std::vector<std::string> unexpected;

@@ -6,6 +6,7 @@
 
 namespace ballast {
 
+/// The defaults are PyTorch's. The rate at a step is `lr` times the schedule's factor.
 struct AdamWOptions {
   double lr = 0.001;
   std::array<double, 2> betas{0.9, 0.999};
@@ -17,6 +18,7 @@ struct AdamWOptions {
 /// Adam with decoupled weight decay, as in PyTorch. Each parameter counts its own updates.
 class AdamW : public Optimizer {
  public:
+  /// The parameters become group 0.
   AdamW(const Tensors& parameters, const AdamWOptions& options = {});
   /// Adds parameters with options of their own.
   void add_group(const Tensors& parameters, const AdamWOptions& options);

@@ -12,8 +12,10 @@ namespace ballast {
 /// that they had, as float64 [].
 Tensor clip_grad_norm_(const Tensors& parameters, double max_norm);
 
+/// Optimizers that step together, written as {sgd} or {sgd, muon}.
 using Optimizers = std::vector<std::reference_wrapper<Optimizer>>;
 
+/// The defaults are those of PyTorch's GradScaler.
 struct LossScalerOptions {
   double init_scale = 65536;
   double growth_factor = 2;
@@ -24,6 +26,7 @@ struct LossScalerOptions {
 /// Dynamic loss scaling, which keeps small float16 gradients from rounding to 0.
 class LossScaler {
  public:
+  /// `device` is that of the loss and the parameters.
   explicit LossScaler(Device device, const LossScalerOptions& options = {});
 
   /// The loss to run backward from.
@@ -36,6 +39,7 @@ class LossScaler {
   double current_scale() const { return state_.at({0}); }
   int64_t skipped_steps() const { return static_cast<int64_t>(state_.at({2})); }
 
+  /// The scale and its counters, for a Checkpoint.
   NamedTensors state() const { return {{"loss_scale", state_}}; }
 
  private:

@@ -7,6 +7,7 @@
 
 namespace ballast {
 
+/// For Muon. The rate at a step is `lr` times the schedule's factor.
 struct MuonOptions {
   double lr = 0.02;
   double momentum = 0.95;
@@ -26,6 +27,7 @@ struct MuonOptions {
 /// parameter is taken as a matrix with its first axis as rows, so it needs two axes or more.
 class Muon : public Optimizer {
  public:
+  /// The parameters form the only group. Give biases and other vectors to another optimizer.
   Muon(const Tensors& parameters, const MuonOptions& options);
 
   NamedTensors state() const override;

@@ -28,11 +28,13 @@ class Optimizer {
   /// The number of steps so far. It waits for the device.
   int64_t steps() const { return static_cast<int64_t>(step_.item()); }
 
+  /// Those of all groups, in the order they were added.
   Tensors parameters() const;
   /// Everything that later steps depend on, settings and schedules included, for a Checkpoint.
   virtual NamedTensors state() const;
 
  protected:
+  /// Parameters that share their settings. `factors` is their schedule's table.
   struct Group {
     Tensors parameters;
     std::vector<NamedTensors> state;  // per parameter; it starts at zero
@@ -40,6 +42,7 @@ class Optimizer {
     Tensor factors;
   };
 
+  /// `name` is for messages and the state's keys. It is not copied, so pass a literal.
   explicit Optimizer(const char* name) : name_(name) {}
 
   /// Adds parameters, each with the named buffers like it, and if `counted` then an int64 [] too.
@@ -48,6 +51,7 @@ class Optimizer {
   /// Updates the members `active` of a group, under the rule of step_unless().
   virtual void update(const Group& group, const std::vector<size_t>& active, const Tensor& skip) = 0;
 
+  /// steps() as an int64 [] on the device.
   const Tensor& step_count() const { return step_; }
   /// A schedule's table on the device.
   Tensor upload(const Schedule& schedule) const;

@@ -26,7 +26,9 @@ class Schedule {
   /// Rises linearly to this schedule's start over `steps` steps, and then follows it.
   Schedule after_warmup(int64_t steps) const;
 
+  /// The factor at `step`.
   double operator()(int64_t step) const;
+  /// The whole table.
   const std::vector<double>& factors() const { return factors_; }
 
  private:

@@ -4,6 +4,7 @@
 
 namespace ballast {
 
+/// The defaults are PyTorch's. The rate at a step is `lr` times the schedule's factor.
 struct SGDOptions {
   double lr = 0.001;
   double momentum = 0;
@@ -15,6 +16,7 @@ struct SGDOptions {
 /// Stochastic gradient descent, as in PyTorch. One launch updates a group.
 class SGD : public Optimizer {
  public:
+  /// The parameters become group 0.
   SGD(const Tensors& parameters, const SGDOptions& options);
   /// Adds parameters with options of their own.
   void add_group(const Tensors& parameters, const SGDOptions& options);

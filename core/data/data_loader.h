@@ -5,6 +5,7 @@
 
 namespace ballast {
 
+/// For DataLoader. Unlike PyTorch's, it shuffles by default, by its own seed and not manual_seed().
 struct DataLoaderOptions {
   int64_t batch = 64;  ///< over all shards
   bool shuffle = true;
@@ -23,11 +24,13 @@ struct DataLoaderOptions {
 /// alone, not on the number of threads. The data set outlives it.
 class DataLoader {
  public:
+  /// Keeps a reference to `dataset`, so a temporary one is refused.
   DataLoader(const Dataset& dataset, const DataLoaderOptions& options = {});
   DataLoader(const Dataset&& dataset, const DataLoaderOptions& options = {}) = delete;
   DataLoader(DataLoader&&) noexcept;
   ~DataLoader();
 
+  /// A short last batch counts, unless drop_last is set.
   int64_t batches_per_epoch() const;
   /// The next batch, going on into the next epoch. If a sample fails, its exception is thrown here and the
   /// position stays. It cannot be captured: copy the batch into the tensors that a Graph reads.
@@ -35,6 +38,7 @@ class DataLoader {
 
   /// The number of batches so far, over all epochs.
   int64_t position() const { return cursor_.data<int64_t>()[1]; }
+  /// Sets position(), and so which batch comes next.
   void seek(int64_t position);
   /// The seed and the position, for a Checkpoint.
   NamedTensors state() const;

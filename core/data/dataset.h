@@ -8,12 +8,14 @@ namespace ballast {
 /// batch size.
 class SampleRandom {
  public:
+  /// A DataLoader makes one for each sample. Equal arguments give equal numbers.
   SampleRandom(uint64_t seed, int64_t epoch, int64_t index) : seed_(seed), epoch_(epoch), index_(index) {}
 
   /// Uniform in [low, high).
   double uniform(double low = 0, double high = 1);
   /// Uniform among 0 to count - 1.
   int64_t below(int64_t count);
+  /// True with that probability.
   bool chance(double probability) { return uniform() < probability; }
 
  private:
@@ -54,6 +56,7 @@ struct BatchIterator {
 class Dataset {
  public:
   virtual ~Dataset() = default;
+  /// The number of samples.
   virtual int64_t size() const = 0;
   /// Several threads call it at once. All its samples have the same shapes and types, and take their
   /// randomness from `random` alone.

@@ -28,6 +28,7 @@ struct ImageView {
   bool mirror = false;
 };
 
+/// For DeviceLoader. The order and the augmentation follow `seed`, not manual_seed().
 struct DeviceLoaderOptions {
   int64_t batch = 128;  ///< over all shards
   PixelFormat format{};
@@ -42,8 +43,10 @@ struct DeviceLoaderOptions {
 /// a new order and drops the remainder.
 class DeviceLoader {
  public:
+  /// Shares the tensors of `set`. Batches are made on their device.
   DeviceLoader(ImageSet set, DeviceLoaderOptions options);
 
+  /// Whole batches only.
   int64_t batches_per_epoch() const { return set_.size() / options_.batch; }
   /// The next batch, resized bilinearly to `size` unless that is 0.
   Batch next(Size2 size = 0);

@@ -14,6 +14,7 @@ struct Image {
   /// A black one, with 1 to 4 channels.
   Image(Size2 image_size, int64_t image_channels);
 
+  /// The first byte of row `y`, which is not checked.
   uint8_t* row(int64_t y) { return pixels.data() + y * size.width * channels; }
   const uint8_t* row(int64_t y) const { return pixels.data() + y * size.width * channels; }
 

@@ -14,6 +14,7 @@ std::vector<std::string> find_images(const std::string& path);
 /// Turns a decoded image into a network's input.
 using ImageTransform = std::function<Tensor(const Image&, SampleRandom&)>;
 
+/// For ImageFolder.
 struct ImageFolderOptions {
   /// By default the sorted names of the sub-folders. Give a test folder the classes of the training folder,
   /// so that the labels agree even if it lacks some.
@@ -24,12 +25,15 @@ struct ImageFolderOptions {
 /// A folder with one sub-folder of images for each class. Targets are int64 [].
 class ImageFolder : public Dataset {
  public:
+  /// Lists the files now, and reads each in get(). A loader calls `transform` from several threads at once.
   ImageFolder(const std::string& folder, ImageTransform transform, const ImageFolderOptions& options = {});
 
   int64_t size() const override { return std::ssize(paths_); }
   Sample get(int64_t index, SampleRandom& random) const override;
 
+  /// The names of the classes; a label is a position in this list.
   const std::vector<std::string>& classes() const { return classes_; }
+  /// The file and the label of each sample.
   const std::vector<std::string>& paths() const { return paths_; }
   const std::vector<int64_t>& labels() const { return labels_; }
 

@@ -13,6 +13,7 @@ struct ImageSet {
   Tensor labels;  ///< int64 [N]
   std::vector<std::string> classes{};
 
+  /// The number of images.
   int64_t size() const { return labels.numel(); }
   /// The same set on `device`.
   ImageSet to(Device device) const { return {images.to(device), labels.to(device), classes}; }

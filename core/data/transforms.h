@@ -17,16 +17,19 @@ struct Box {
 /// Bilinear is antialiased when it shrinks, like Pillow's. Nearest is for masks.
 enum class Resample { Bilinear, Nearest };
 
+/// To exactly `size`, whatever the proportions.
 Image resize(const Image& image, Size2 size, Resample filter = Resample::Bilinear);
 /// Crops and resizes in one pass.
 Image resize(const Image& image, const Box& box, Size2 size, Resample filter = Resample::Bilinear);
 /// Keeps the proportions, and makes the shorter side `side`.
 Image resize_shorter(const Image& image, int64_t side);
+/// A copy of a part. Unlike in torchvision, one that reaches outside the image is an error.
 Image crop(const Image& image, const Box& box);
 Image center_crop(const Image& image, Size2 size);
 /// Mirrors left and right.
 Image flip(Image image);
 
+/// For random_box() and random_resized_crop(). The defaults are torchvision's.
 struct RandomCropOptions {
   std::pair<double, double> scale{0.08, 1};           ///< the bounds on the fraction of the area
   std::pair<double, double> ratio{3.0 / 4, 4.0 / 3};  ///< and on width over height
@@ -34,6 +37,7 @@ struct RandomCropOptions {
 
 /// The box that random_resized_crop() would take, for an image and its mask to share.
 Box random_box(Size2 within, SampleRandom& random, const RandomCropOptions& options = {});
+/// A random_box() of the image, resized bilinearly to `size`.
 Image random_resized_crop(const Image& image, Size2 size, SampleRandom& random,
                           const RandomCropOptions& options = {});
 
