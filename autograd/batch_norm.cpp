@@ -12,16 +12,16 @@ using namespace detail;
 
 namespace {
 
-constexpr const char* kOp = "batch_norm";
+constexpr const char* kBatchNorm = "batch_norm";
 
 void check_fusion(const Fusion& fusion) {
   const bool leaky = fusion.activation == Activation::LeakyReLU;
-  expect(!fusion.slopes.defined() || (leaky && !fusion.slope), kOp,
+  expect(!fusion.slopes.defined() || (leaky && !fusion.slope), kBatchNorm,
          "expected learned slopes only with LeakyReLU and no fixed slope");
   if (!fusion.slope) return;
-  expect(leaky || fusion.activation == Activation::ELU, kOp,
+  expect(leaky || fusion.activation == Activation::ELU, kBatchNorm,
          "expected a slope only with LeakyReLU or ELU, got ", *fusion.slope);
-  expect(std::isfinite(*fusion.slope), kOp, "expected a finite slope, got ", *fusion.slope);
+  expect(std::isfinite(*fusion.slope), kBatchNorm, "expected a finite slope, got ", *fusion.slope);
 }
 
 // An activation as an op of its own.
@@ -75,8 +75,9 @@ Tensor batch_norm(const Tensor& x, const BatchNormTensors& tensors, bool trainin
 Tensors batch_norm(const Tensors& parts, const BatchNormTensors& tensors, bool training,
                    const BatchNormOptions& options, const Fusion& fusion, const Tensors& sides) {
   check_fusion(fusion);
-  expect(!fusion.side.defined(), kOp, "expected the side inputs of parts in `sides`, got one in the Fusion");
-  BnCall call{kOp,
+  expect(!fusion.side.defined(), kBatchNorm,
+         "expected the side inputs of parts in `sides`, got one in the Fusion");
+  BnCall call{kBatchNorm,
               parts,
               sides,
               tensors,

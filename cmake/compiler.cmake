@@ -12,17 +12,22 @@ endif()
 
 function(ballast_compile_options target)
   set_target_properties(${target} PROPERTIES
-    UNITY_BUILD_BATCH_SIZE 32 CXX_EXTENSIONS OFF CUDA_STANDARD 20 EXPORT_COMPILE_COMMANDS ON COMPILE_WARNING_AS_ERROR ${BALLAST_WERROR})
+    UNITY_BUILD_BATCH_SIZE 0 CXX_EXTENSIONS OFF CUDA_STANDARD 20
+    EXPORT_COMPILE_COMMANDS ${PROJECT_IS_TOP_LEVEL} COMPILE_WARNING_AS_ERROR ${BALLAST_WERROR})
   # GCC 12 warns of overlap in plain std::string code.
   # No fused multiply-adds of the host compiler's choosing: forward and backward must round alike at a kink.
   target_compile_options(${target} PRIVATE
     $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wextra -Wpedantic -fno-math-errno -fno-trapping-math -ffp-contract=off>
     $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-restrict> $<$<COMPILE_LANG_AND_ID:CXX,Clang>:-Wno-pass-failed>
+    $<$<CONFIG:>:-O3>  # a parent project may have no build type
     $<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-Wall,-Wextra -Xfatbin=-compress-all>)
 endfunction()
 
 function(ballast_add_program name)
   add_executable(${name} ${ARGN})
   ballast_compile_options(${name})
+  # Most of a main file is CLI11, which takes long to optimize and runs once.
+  list(GET ARGN 0 main)
+  set_source_files_properties(${main} PROPERTIES COMPILE_OPTIONS -Og)
   target_link_libraries(${name} PRIVATE ballast::ballast CLI11::CLI11 nlohmann_json::nlohmann_json)
 endfunction()

@@ -7,6 +7,7 @@
 #include <ballast/core/log.h>
 
 #include <atomic>
+#include <mutex>
 
 namespace ballast {
 
@@ -14,7 +15,8 @@ using namespace detail;
 
 namespace {
 
-std::atomic<MathOptions> the_math_options{MathOptions{}};
+std::mutex math_mutex;
+MathOptions the_math_options;
 std::atomic<int64_t> imprecise_values{0};
 
 const std::string& cuda_obstacle() {
@@ -105,8 +107,14 @@ void reset_peak_memory(Device device) { settled_allocator(device).reset_peak(); 
 
 void empty_cache(Device device) { settled_allocator(device).empty_cache(); }
 
-void set_math_options(const MathOptions& options) { the_math_options = options; }
+void set_math_options(const MathOptions& options) {
+  const std::lock_guard lock(math_mutex);
+  the_math_options = options;
+}
 
-MathOptions math_options() { return the_math_options; }
+MathOptions math_options() {
+  const std::lock_guard lock(math_mutex);
+  return the_math_options;
+}
 
 }  // namespace ballast

@@ -42,7 +42,7 @@ class File {
   bool write_all(const std::vector<std::string_view>& pieces) const {
     for (std::string_view piece : pieces) {
       while (is_open() && !piece.empty()) {
-        const ssize_t written = write(number_, piece.data(), piece.size());
+        const ssize_t written = ::write(number_, piece.data(), piece.size());
         if (written < 0 && errno != EINTR) return false;
         if (written > 0) piece.remove_prefix(written);
       }

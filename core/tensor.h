@@ -58,10 +58,10 @@ class Tensor {
   /// A view of `count` entries of the first axis, from `first` on.
   Tensor rows(int64_t first, int64_t count) const;
   /// A converted copy, or this tensor if nothing would change.
-  Tensor to(const TensorOptions& options) const;
-  Tensor to(DType dtype) const { return to({dtype, device(), layout()}); }
-  Tensor to(Device device) const { return to({dtype(), device, layout()}); }
-  Tensor to(Layout layout) const { return to({dtype(), device(), layout}); }
+  [[nodiscard]] Tensor to(const TensorOptions& options) const;
+  [[nodiscard]] Tensor to(DType dtype) const { return to({dtype, device(), layout()}); }
+  [[nodiscard]] Tensor to(Device device) const { return to({dtype(), device, layout()}); }
+  [[nodiscard]] Tensor to(Layout layout) const { return to({dtype(), device(), layout}); }
   /// A copy in memory of its own.
   Tensor clone() const;
   /// A view that no tape knows.

@@ -34,8 +34,7 @@ void update(const char* op, const Tensor& x, const Tensor& other, double scale) 
   expect(broadcast_shapes(op, x.shape(), other.shape()) == x.shape(), op,
          "expected a source that broadcasts to ", x.shape(), ", got ", other.shape());
   backend<ElementwiseBackend>(x.device())
-      .binary(BinaryFormulas::index<Formula>(), x, strided(x), broadcast(apart_from(x, other), x.shape()),
-              scale);
+      .binary(Formula::kIndex, x, strided(x), broadcast(apart_from(x, other), x.shape()), scale);
 }
 
 // A handle whose every value has been set again is good again, whatever overwrote it before.

@@ -13,7 +13,7 @@ foreach(example cifar finetune embed segment)
 endforeach()
 
 ballast_add_program(ballast-custom-layer custom_layer/main.cpp custom_layer/snake.cpp)
-if(ballast_with_cuda)
+if(BALLAST_WITH_CUDA)
   target_sources(ballast-custom-layer PRIVATE custom_layer/snake.cu)
   target_compile_definitions(ballast-custom-layer PRIVATE SNAKE_WITH_CUDA)
 endif()

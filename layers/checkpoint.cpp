@@ -16,8 +16,8 @@ using namespace detail;
 
 namespace {
 
-constexpr const char* kVersionKey = "ballast.checkpoint";
-constexpr const char* kVersion = "1";
+constexpr const char* kCheckpointVersionKey = "ballast.checkpoint";
+constexpr const char* kCheckpointVersion = "1";
 constexpr const char* kChecksumKey = "ballast.crc32";
 constexpr const char* kPlansKey = "ballast.plans";
 
@@ -80,18 +80,19 @@ void Checkpoint::save(const std::string& path) const {
   for (const auto& [name, x] : live)
     file.tensors[name] = x.detach().to({x.dtype(), Device::CPU, Layout::ChannelsFirst});
   const std::string plans = backend<ConvolutionBackend>(main_device(live)).plans();
-  file.metadata = {
-      {kVersionKey, kVersion}, {kPlansKey, plans}, {kChecksumKey, checksum(file.tensors, plans)}};
+  file.metadata = {{kCheckpointVersionKey, kCheckpointVersion},
+                   {kPlansKey, plans},
+                   {kChecksumKey, checksum(file.tensors, plans)}};
   save_tensors(path, file);
 }
 
 void Checkpoint::load(const std::string& path) const {
   const std::string op = text("Checkpoint::load: '", path, "'");
   TensorFile file = load_tensors(path);
-  expect(file.metadata.contains(kVersionKey), op,
+  expect(file.metadata.contains(kCheckpointVersionKey), op,
          "expected a checkpoint, got other tensors; load() reads plain weights");
-  expect(file.metadata[kVersionKey] == kVersion, op, "expected checkpoint version ", kVersion, ", got ",
-         file.metadata[kVersionKey], "; it needs a newer Ballast");
+  expect(file.metadata[kCheckpointVersionKey] == kCheckpointVersion, op, "expected checkpoint version ",
+         kCheckpointVersion, ", got ", file.metadata[kCheckpointVersionKey], "; it needs a newer Ballast");
   expect(file.metadata[kChecksumKey] == checksum(file.tensors, file.metadata[kPlansKey]), op,
          "it is damaged: its checksum is wrong");
 

@@ -13,7 +13,7 @@ using namespace detail;
 
 namespace {
 
-constexpr const char* kOp = "DataParallel";
+constexpr const char* kDataParallel = "DataParallel";
 
 // Of every rank, in rank order.
 std::vector<std::string> gather_text(Communicator& group, const std::string& mine) {
@@ -46,8 +46,8 @@ void expect_same_model(Communicator& group, Module& module, const DataParallelOp
     const auto line = [=](const std::string& model) {
       return model.substr(start, model.find('\n', start) - start);
     };
-    fail(kOp, "expected one model on all ranks, but rank 0 has ", line(models[0]), " where rank ", rank,
-         " has ", line(models[rank]));
+    fail(kDataParallel, "expected one model on all ranks, but rank 0 has ", line(models[0]), " where rank ",
+         rank, " has ", line(models[rank]));
   }
 }
 
@@ -140,7 +140,7 @@ DataParallel::DataParallel(Module& module, const DataParallelOptions& options)
       bucket_bytes_(options.bucket_bytes),
       // One rank under a launcher takes the whole path too, so that one GPU can test it.
       exchanging_(group_->size() > 1 || options.group || !environment("OMPI_COMM_WORLD_SIZE").empty()) {
-  expect(bucket_bytes_ >= 1, kOp, "expected a positive bucket_bytes, got ", bucket_bytes_);
+  expect(bucket_bytes_ >= 1, kDataParallel, "expected a positive bucket_bytes, got ", bucket_bytes_);
   if (!exchanging_) return;
   expect_same_model(*group_, module, options);
   broadcast();
@@ -152,9 +152,9 @@ void DataParallel::broadcast() const {
 }
 
 void DataParallel::backward(Tape& tape, const Tensor& loss, double share) {
-  expect_at_least(kOp, "share", share, 0);
-  expect_floating(kOp, "loss", loss);
-  expect(loss.numel() == 1, kOp, "expected a loss with one element, got shape ", loss.shape());
+  expect_at_least(kDataParallel, "share", share, 0);
+  expect_floating(kDataParallel, "loss", loss);
+  expect(loss.numel() == 1, kDataParallel, "expected a loss with one element, got shape ", loss.shape());
   const Tensor weight = full(loss.shape(), share, loss.options());
   if (!exchanging_) return tape.backward(loss, weight);
   const auto buckets = std::make_shared<Buckets>(*this);

@@ -11,16 +11,17 @@ namespace ballast {
 
 using namespace detail;
 
-constexpr const char* kOp = "MixedPrecision";
+constexpr const char* kMixedPrecision = "MixedPrecision";
 
 MixedPrecision::MixedPrecision(Module& module, DType dtype, const LossScalerOptions& options)
     : module_(&module), dtype_(dtype) {
-  expect(is_floating(dtype), kOp, "expected a floating-point type, got ", dtype);
+  expect(is_floating(dtype), kMixedPrecision, "expected a floating-point type, got ", dtype);
   const Tensors parameters = module.parameters();
-  expect(!parameters.empty(), kOp, "expected a module with parameters, got none");
+  expect(!parameters.empty(), kMixedPrecision, "expected a module with parameters, got none");
   const Device device = parameters[0].device();
   for (const auto& [name, x] : module.state())
-    expect_matches(kOp, name, x, x.shape(), is_floating(x.dtype()) ? wide_type(dtype) : x.dtype(), device);
+    expect_matches(kMixedPrecision, name, x, x.shape(), is_floating(x.dtype()) ? wide_type(dtype) : x.dtype(),
+                   device);
   if (dtype != DType::Float16) return;
   scaler_.emplace(device, options);
   for (const auto& [name, x] : module.named_buffers()) {
@@ -30,10 +31,10 @@ MixedPrecision::MixedPrecision(Module& module, DType dtype, const LossScalerOpti
 }
 
 Tensor MixedPrecision::operator()(const Tensor& x) {
-  expect_tensor(kOp, "the input", x);
+  expect_tensor(kMixedPrecision, "the input", x);
   if (scaler_ && !in_step_ && TapeState::recording() != nullptr) {
     for (size_t i = 0; i < buffers_.size(); ++i)
-      expect(buffers_[i].options() == before_[i].options(), kOp,
+      expect(buffers_[i].options() == before_[i].options(), kMixedPrecision,
              "the module has moved; make this after Module::to()");
     if (!buffers_.empty()) backend<GradientBackend>(buffers_[0].device()).copy_if(before_, buffers_, {});
     in_step_ = true;
@@ -42,9 +43,9 @@ Tensor MixedPrecision::operator()(const Tensor& x) {
 }
 
 void MixedPrecision::step(const Optimizers& optimizers, double max_norm) {
-  const Tensors parameters = ready_parameters(kOp, optimizers);
+  const Tensors parameters = ready_parameters(kMixedPrecision, optimizers);
   if (scaler_) {
-    expect(in_step_, kOp,
+    expect(in_step_, kMixedPrecision,
            "expected the forward pass to go through this object, so that a skipped step can be undone");
     const Tensor skipped = scaler_->step(optimizers, max_norm);
     backend<GradientBackend>(skipped.device()).copy_if(buffers_, before_, skipped);

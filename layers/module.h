@@ -67,7 +67,7 @@ class Module {
   /// Drops the parameters' gradients.
   void zero_grad();
   /// Sets whether the parameters learn.
-  void requires_grad_(bool wanted);
+  void requires_grad_(bool wanted = true);
   /// Gives this module and its children fresh initial values, in the same memory.
   void reset_parameters();
 

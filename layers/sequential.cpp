@@ -1,5 +1,7 @@
+#include <ballast/autograd/detail/bias.h>
 #include <ballast/core/detail/check.h>
 #include <ballast/layers/activations.h>
+#include <ballast/layers/conv2d.h>
 #include <ballast/layers/detail/shape_log.h>
 #include <ballast/layers/sequential.h>
 #include <ballast/layers/spatial_bn.h>
@@ -31,6 +33,19 @@ std::optional<Fusion> as_fusion(Module& module, int64_t channels) {
   return std::nullopt;
 }
 
+// Runs two modules as one op, or returns an undefined tensor.
+Tensor run_fused(Module& first, Module& second, const Tensor& x) {
+  if (auto* norm = exactly<SpatialBN>(first)) {
+    const auto fusion = as_fusion(second, norm->channels());
+    return fusion ? norm->forward(x, *fusion) : Tensor();
+  }
+  const auto* conv = exactly<Conv2d>(first);
+  const bool rectifies = exactly<ReLU>(second) != nullptr;
+  if (conv == nullptr || (!rectifies && exactly<GELU>(second) == nullptr)) return {};
+  return ShapeLog::note(first, conv2d_activated(x, conv->weight, conv->bias, conv->options(),
+                                                rectifies ? AfterBias::Relu : AfterBias::Gelu));
+}
+
 }  // namespace
 
 void AnyModule::check() const {
@@ -56,11 +71,8 @@ Module& Sequential::operator[](size_t index) const {
 Tensor Sequential::forward(const Tensor& x) {
   Tensor y = x;
   for (size_t i = 0; i < size(); ++i) {
-    auto* norm = exactly<SpatialBN>((*this)[i]);
-    const auto fusion =
-        norm != nullptr && i + 1 < size() ? as_fusion((*this)[i + 1], norm->channels()) : std::nullopt;
-    y = fusion ? norm->forward(y, *fusion) : (*this)[i](y);
-    if (fusion) ShapeLog::note((*this)[++i], y);
+    const Tensor fused = i + 1 < size() ? run_fused((*this)[i], (*this)[i + 1], y) : Tensor();
+    y = fused.defined() ? ShapeLog::note((*this)[++i], fused) : (*this)[i](y);
   }
   return y;
 }

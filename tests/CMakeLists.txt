@@ -1,7 +1,7 @@
 find_package(doctest REQUIRED)
 
 file(GLOB suites CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*_test.cpp)
-if(NOT ballast_with_cuda)
+if(NOT BALLAST_WITH_CUDA)
   list(REMOVE_ITEM suites cuda/strategies_test.cpp)
 endif()
 add_executable(ballast-tests main.cpp encoders.cpp support.cpp autograd/op_cases.cpp ${suites})
@@ -24,7 +24,7 @@ endif()
 function(ballast_add_test name)
   add_test(NAME ${name} COMMAND ${ARGN})
   set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600
-                       ENVIRONMENT BALLAST_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/cache)
+                       ENVIRONMENT "BALLAST_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/cache;OMP_WAIT_POLICY=passive")
 endfunction()
 
 # One CTest entry per file and device.
@@ -45,7 +45,7 @@ if(BALLAST_PROGRAMS)
   file(GLOB scripts CONFIGURE_DEPENDS programs/*_test.py)
   ballast_add_program(ballast-test-ranks programs/ranks.cpp)
   ballast_add_program(ballast-test-weights programs/weights.cpp)
-  if(NOT ballast_with_mpi)
+  if(NOT BALLAST_WITH_MPI)
     list(FILTER scripts EXCLUDE REGEX ranks_test)
   endif()
   foreach(script ${scripts})

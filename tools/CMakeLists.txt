@@ -1,8 +1,12 @@
 ballast_add_program(ballast-op op/main.cpp op/run.cpp)
 
+if(NOT PROJECT_IS_TOP_LEVEL)
+  return()
+endif()
+
 ballast_add_program(ballast-bench bench/main.cpp bench/measure.cpp bench/layers.cpp bench/loader.cpp
                     bench/models.cpp bench/parts.cpp bench/scale.cpp)
-if(ballast_with_cuda)
+if(BALLAST_WITH_CUDA)
   target_compile_definitions(ballast-bench PRIVATE BENCH_WITH_CUDA)
   target_link_libraries(ballast-bench PRIVATE CUDA::cudart_static)
 endif()

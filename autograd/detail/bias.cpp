@@ -15,7 +15,7 @@ Tensor add_bias(const char* op, const Tensor& y, const Tensor& bias) {
   if (!bias.defined()) return y;
   const Tensor wide = bias.to(wide_type(y.dtype()));
   const auto geometry = ChannelGeometry::across(split_at(y, 1));
-  backend<ReduceBackend>(y.device()).add_bias(y, wide, geometry);
+  backend<ReduceBackend>(y.device()).add_bias(y, wide, geometry, AfterBias::Nothing);
   return record(op, {y, wide}, y, {}, [geometry, options = wide.options()](const Backward& c) {
     const Tensor dbias = c.needs(1) ? empty({geometry.channels}, options) : Tensor();
     if (c.needs(1)) backend<ReduceBackend>(options.device).sum(dbias, c.grad(), geometry, 1);

@@ -11,14 +11,14 @@ Tensor apply_unary(const char* op, int formula, formula::Keeps keeps, const Tens
 // A differentiable op from a formula of core/kernels/formulas.h and its constants.
 template <class Formula>
 Tensor unary(const char* op, const Tensor& x, double a = 0, double b = 0) {
-  return apply_unary(op, UnaryFormulas::index<Formula>(), Formula::kKeeps, x, a, b, false);
+  return apply_unary(op, Formula::kIndex, Formula::kKeeps, x, a, b, false);
 }
 
 // The same, overwriting `x`.
 template <class Formula>
 Tensor unary_in_place(const char* op, const Tensor& x) {
   static_assert(Formula::kKeeps != formula::Keeps::Input);
-  return apply_unary(op, UnaryFormulas::index<Formula>(), Formula::kKeeps, x, 0, 0, true);
+  return apply_unary(op, Formula::kIndex, Formula::kKeeps, x, 0, 0, true);
 }
 
 Tensor apply_binary(const char* op, int formula, const Tensor& a, const Tensor& b, double constant);
@@ -26,7 +26,7 @@ Tensor apply_binary(const char* op, int formula, const Tensor& a, const Tensor& 
 // A binary formula over operands that broadcast. It is not recorded.
 template <class Formula>
 Tensor binary(const char* op, const Tensor& a, const Tensor& b, double constant = 1) {
-  return apply_binary(op, BinaryFormulas::index<Formula>(), a, b, constant);
+  return apply_binary(op, Formula::kIndex, a, b, constant);
 }
 
 // The gradient of broadcasting: the sum over the axes that were repeated.

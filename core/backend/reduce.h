@@ -21,12 +21,15 @@ struct ChannelGeometry {
   }
 };
 
+enum class AfterBias { Nothing, Relu, Gelu };
+
 struct ReduceBackend {
   // sums[channel] = scale * (the sum of that channel of x). `sums` has the wide type.
   virtual void sum(const Tensor& sums, const Tensor& x, const ChannelGeometry& geometry,
                    double scale) const = 0;
-  // Adds bias[channel], of the wide type, to x.
-  virtual void add_bias(const Tensor& x, const Tensor& bias, const ChannelGeometry& geometry) const = 0;
+  // Adds bias[channel], of the wide type, to x, and activates the sum.
+  virtual void add_bias(const Tensor& x, const Tensor& bias, const ChannelGeometry& geometry,
+                        AfterBias after) const = 0;
   // The first position of the largest value along the axis, as int64 [outer, inner]. NaN counts as largest.
   virtual void argmax(const Tensor& positions, const Tensor& x, const AxisSplit& split) const = 0;
 

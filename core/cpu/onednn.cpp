@@ -151,7 +151,7 @@ class Plan {
 };
 
 // A primitive is made for a number of threads.
-std::shared_ptr<const Plan> plan_for(ConvolutionPass pass, const Convolution& p) {
+std::shared_ptr<const Plan> cached_plan(ConvolutionPass pass, const Convolution& p) {
   constexpr size_t kMostPlans = 1024;  // for programs whose shapes never repeat
   static std::mutex mutex;
   static auto& plans = *new std::map<Dims, std::shared_ptr<const Plan>>;
@@ -176,7 +176,7 @@ bool suits(const Convolution& p) {
 
 bool convolve_with_onednn(ConvolutionPass pass, const Convolution& problem) try {
   if (!suits(problem) || environment_flag("BALLAST_NO_ONEDNN")) return false;
-  const auto plan = plan_for(pass, problem);
+  const auto plan = cached_plan(pass, problem);
   if (!plan->usable()) return false;
   const std::array given{problem.x, problem.w, problem.y};
   const Tensor& result = given[plan->result()];

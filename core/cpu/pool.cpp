@@ -68,7 +68,8 @@ void pool_line(const Lines lines, int64_t line, T* y, void* positions, const T* 
   for (int64_t r = greater<int64_t>(0, -top); r < lesser(window.size.height, lines.in_rows - top); ++r) {
     const T* source = x + (line / lines.out_rows * lines.in_rows + top + r) * lines.in_columns * lines.depth;
     for (int64_t c = 0; c < window.size.width; ++c) {
-      lines.tap(c, [=, position = int(r * window.size.width + c)](int64_t out, int64_t in) {
+      [[maybe_unused]] const auto position = int(r * window.size.width + c);
+      lines.tap(c, [=](int64_t out, int64_t in) {
         const A value = widen(source[in]);
         const A before = result[out];
         if constexpr (kMax) {

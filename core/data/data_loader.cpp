@@ -19,7 +19,7 @@ namespace ballast {
 
 using namespace detail;
 
-constexpr const char* kOp = "DataLoader";
+constexpr const char* kDataLoader = "DataLoader";
 
 // Workers take single samples in order, so that even the first batch is made by all of them. Batch p is
 // gathered in slot p % prefetch, which is free once batch p - prefetch has been taken. Where the CPU also
@@ -176,11 +176,11 @@ class DataLoader::Workers {
     const int64_t index = options.shuffle ? permuted(rank, size, seed_, kOrderStream + epoch) : rank;
     SampleRandom random(seed_, epoch, index);
     const Sample sample = dataset_.get(index, random);
-    expect_tensor(kOp, "each sample's input", sample.input);
+    expect_tensor(kDataLoader, "each sample's input", sample.input);
     std::array values{sample.input, sample.target};
     for (Tensor& x : values) {
       if (!x.defined()) continue;
-      expect(x.device() == Device::CPU, kOp, "expected samples on the CPU, got ", describe(x));
+      expect(x.device() == Device::CPU, kDataLoader, "expected samples on the CPU, got ", describe(x));
       x = x.to(Layout::ChannelsFirst);
     }
     shape_slot(slot, values, index, count);
@@ -189,8 +189,8 @@ class DataLoader::Workers {
       const Column& column = slot.columns[i];
       if (x.defined() != column.model.defined() ||
           (x.defined() && (x.shape() != column.model.shape() || x.dtype() != column.model.dtype())))
-        fail(kOp, "expected samples alike, but number ", index, " has ", describe(x), " where number ",
-             slot.model_index, " has ", describe(column.model));
+        fail(kDataLoader, "expected samples alike, but number ", index, " has ", describe(x),
+             " where number ", slot.model_index, " has ", describe(column.model));
       if (x.defined() && x.numel() > 0)
         std::memcpy(column.staging->host() + place * x.nbytes(), read_bytes(x), x.nbytes());
     }
@@ -227,14 +227,14 @@ class DataLoader::Workers {
 
 DataLoader::DataLoader(const Dataset& dataset, const DataLoaderOptions& options)
     : cursor_(zeros({2}, {DType::Int64})) {
-  expect(options.batch >= 1, kOp, "expected a batch of 1 or more, got ", options.batch);
-  expect(dataset.size() >= (options.drop_last ? options.batch : 1), kOp, "expected ",
+  expect(options.batch >= 1, kDataLoader, "expected a batch of 1 or more, got ", options.batch);
+  expect(dataset.size() >= (options.drop_last ? options.batch : 1), kDataLoader, "expected ",
          options.drop_last ? options.batch : 1, " or more samples, got ", dataset.size());
-  expect(options.workers >= 0 && options.workers <= 1024, kOp, "expected 0 to 1024 workers, got ",
+  expect(options.workers >= 0 && options.workers <= 1024, kDataLoader, "expected 0 to 1024 workers, got ",
          options.workers);
-  expect(options.prefetch >= 1 && options.prefetch <= 1024, kOp, "expected a prefetch of 1 to 1024, got ",
-         options.prefetch);
-  expect(options.shard.index >= 0 && options.shard.index < options.shard.count, kOp,
+  expect(options.prefetch >= 1 && options.prefetch <= 1024, kDataLoader,
+         "expected a prefetch of 1 to 1024, got ", options.prefetch);
+  expect(options.shard.index >= 0 && options.shard.index < options.shard.count, kDataLoader,
          "expected a shard below ", options.shard.count, ", got ", options.shard.index);
   runtime(options.device);
   cursor_.mutable_data<int64_t>()[0] = static_cast<int64_t>(options.seed);
@@ -255,7 +255,7 @@ Batch DataLoader::next() {
 }
 
 void DataLoader::seek(int64_t position) {
-  expect(position >= 0 && position < int64_t{1} << 60, kOp, "expected a position of 0 or more, got ",
+  expect(position >= 0 && position < int64_t{1} << 60, kDataLoader, "expected a position of 0 or more, got ",
          position);
   cursor_.mutable_data<int64_t>()[1] = position;
 }

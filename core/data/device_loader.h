@@ -66,7 +66,7 @@ class DeviceLoader {
 };
 
 /// `count` images of `set` from `first` on, in order and without randomness.
-Batch image_batch(const ImageSet& set, int64_t first, int64_t count, const PixelFormat& format,
+Batch image_batch(const ImageSet& set, int64_t first, int64_t count, const PixelFormat& format = {},
                   const ImageView& view = {});
 
 }  // namespace ballast

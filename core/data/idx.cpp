@@ -9,7 +9,7 @@ namespace fs = std::filesystem;
 
 namespace {
 
-constexpr const char* kOp = "load_fashion_mnist";
+constexpr const char* kLoadFashion = "load_fashion_mnist";
 
 constexpr int64_t kMostValues = int64_t{1} << 30;
 
@@ -24,24 +24,25 @@ fs::path find_idx(const fs::path& folder, const std::string& stem, int rank) {
       }
     }
   }
-  fail(kOp, "cannot open ", folder / text(stem, "-idx", rank, "-ubyte"), ", with or without .gz");
+  fail(kLoadFashion, "cannot open ", folder / text(stem, "-idx", rank, "-ubyte"), ", with or without .gz");
 }
 
 // An array of bytes of rank `rank`.
 Tensor read_idx(const fs::path& folder, const std::string& stem, int rank) {
   const fs::path path = find_idx(folder, stem, rank);
-  GzipFile file(kOp, path);
+  GzipFile file(kLoadFashion, path);
   const auto number = [&] {
     std::array<uint8_t, 4> bytes{};
     file.read(bytes.data(), 4);
     return int64_t{bytes[0]} << 24 | bytes[1] << 16 | bytes[2] << 8 | bytes[3];
   };
-  expect(number() == 0x800 + rank, kOp, "expected an IDX file of bytes with ", rank,
+  expect(number() == 0x800 + rank, kLoadFashion, "expected an IDX file of bytes with ", rank,
          " axes, got another header in ", path);
   Shape shape;
   while (shape.rank() < rank) shape.push_back(number());
-  expect_shape(text(kOp, ": ", path), shape);
-  expect(shape.numel() <= kMostValues, kOp, "expected at most 2^30 values in ", path, ", got ", shape);
+  expect_shape(text(kLoadFashion, ": ", path), shape);
+  expect(shape.numel() <= kMostValues, kLoadFashion, "expected at most 2^30 values in ", path, ", got ",
+         shape);
   // The buffer grows with what the file really holds, not with what its header claims.
   std::vector<uint8_t> values;
   while (std::ssize(values) < shape.numel()) {
@@ -49,7 +50,7 @@ Tensor read_idx(const fs::path& folder, const std::string& stem, int rank) {
     values.resize(values.size() + more);
     file.read(&values[values.size() - more], more);
   }
-  expect(file.skip(1) == 0, kOp, path, " is longer than its shape ", shape);
+  expect(file.skip(1) == 0, kLoadFashion, path, " is longer than its shape ", shape);
   Tensor result = empty(shape, {DType::UInt8});
   std::copy(values.begin(), values.end(), result.mutable_data<uint8_t>());
   return result;
@@ -61,10 +62,11 @@ ImageSet load_fashion_mnist(const std::string& folder, Split split) {
   const std::string prefix = split == Split::Train ? "train" : "t10k";
   const Tensor images = read_idx(folder, prefix + "-images", 3);
   const Tensor labels = read_idx(folder, prefix + "-labels", 1);
-  expect(images.shape() == Shape{labels.numel(), 28, 28}, kOp, "expected one 28x28 image for each of the ",
-         labels.numel(), " labels in '", folder, "', got ", images.shape());
+  expect(images.shape() == Shape{labels.numel(), 28, 28}, kLoadFashion,
+         "expected one 28x28 image for each of the ", labels.numel(), " labels in '", folder, "', got ",
+         images.shape());
   for (const int64_t label : labels.to_vector<int64_t>()) {
-    expect(label < 10, kOp, "expected labels 0 to 9 in '", folder, "', got ", label);
+    expect(label < 10, kLoadFashion, "expected labels 0 to 9 in '", folder, "', got ", label);
   }
   return {images.reshape({labels.numel(), 1, 28, 28}),
           labels.to(DType::Int64),

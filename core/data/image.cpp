@@ -59,9 +59,9 @@ Image grey(const Image& rgb) {
 }  // namespace
 
 void detail::expect_image_size(std::string_view op, Size2 size) {
-  expect(std::min(size.height, size.width) >= 1 && std::max(size.height, size.width) <= kLargestImageSide &&
-             size.height * size.width <= kMostImagePixels,
-         op, "expected sides of 1 to ", kLargestImageSide, " and at most ", kMostImagePixels, " pixels, got ",
+  expect(std::min(size.height, size.width) >= 1 && std::max(size.height, size.width) <= kMaxImageSide &&
+             size.height * size.width <= kMaxImagePixels,
+         op, "expected sides of 1 to ", kMaxImageSide, " and at most ", kMaxImagePixels, " pixels, got ",
          size);
 }
 

@@ -5,8 +5,8 @@
 namespace ballast {
 
 /// The limits on an image: its sides, and their product.
-constexpr int64_t kLargestImageSide = 1 << 16;
-constexpr int64_t kMostImagePixels = 1 << 28;
+constexpr int64_t kMaxImageSide = 1 << 16;
+constexpr int64_t kMaxImagePixels = 1 << 28;
 
 /// Bytes on the host, row by row, with the channels of a pixel together.
 struct Image {

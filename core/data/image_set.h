@@ -16,7 +16,7 @@ struct ImageSet {
   /// The number of images.
   int64_t size() const { return labels.numel(); }
   /// The same set on `device`.
-  ImageSet to(Device device) const { return {images.to(device), labels.to(device), classes}; }
+  [[nodiscard]] ImageSet to(Device device) const { return {images.to(device), labels.to(device), classes}; }
 };
 
 /// The two halves of a standard data set.

@@ -13,14 +13,14 @@ namespace ballast::detail {
 
 namespace {
 
-struct Decoder {
+struct JpegDecoder {
   jpeg_decompress_struct info{};
   jpeg_error_mgr errors{};
   jpeg_progress_mgr progress{};
   std::jmp_buf landing{};
   std::array<char, JMSG_LENGTH_MAX> message{};
 
-  Decoder() {
+  JpegDecoder() {
     info.err = jpeg_std_error(&errors);
     info.client_data = this;
     errors.error_exit = give_up;
@@ -36,17 +36,17 @@ struct Decoder {
     };
     // Each scan of a progressive file goes over the whole image, and real ones have about ten.
     progress.progress_monitor = [](j_common_ptr common) {
-      auto& self = *static_cast<Decoder*>(common->client_data);
+      auto& self = *static_cast<JpegDecoder*>(common->client_data);
       if (self.info.input_scan_number <= 100) return;
       std::snprintf(self.message.data(), self.message.size(), "more than 100 scans");
       std::longjmp(self.landing, 1);
     };
   }
-  Decoder(const Decoder&) = delete;
-  ~Decoder() { jpeg_destroy_decompress(&info); }
+  JpegDecoder(const JpegDecoder&) = delete;
+  ~JpegDecoder() { jpeg_destroy_decompress(&info); }
 
   static void give_up(j_common_ptr common) {
-    auto& self = *static_cast<Decoder*>(common->client_data);
+    auto& self = *static_cast<JpegDecoder*>(common->client_data);
     common->err->format_message(common, self.message.data());
     std::longjmp(self.landing, 1);
   }
@@ -64,7 +64,7 @@ Image rgb_from_inks(const Image& inks, bool inverted) {
 }  // namespace
 
 Decoded decode_jpeg(const std::string& op, std::string_view bytes, ImageMode mode) {
-  Decoder decoder;
+  JpegDecoder decoder;
   jpeg_decompress_struct& info = decoder.info;
   Decoded result;
   const bool whole = survives(decoder.landing, [&] {

@@ -13,7 +13,7 @@ using namespace detail;
 
 namespace {
 
-struct Decoder {
+struct PngDecoder {
   std::string_view rest;
   std::jmp_buf landing{};
   std::array<char, 200> message{};
@@ -21,19 +21,19 @@ struct Decoder {
       png_create_read_struct(PNG_LIBPNG_VER_STRING, this, give_up, [](png_structp, const char*) {});
   png_infop info = png_create_info_struct(png);
 
-  explicit Decoder(std::string_view bytes) : rest(bytes) {
+  explicit PngDecoder(std::string_view bytes) : rest(bytes) {
     if (info == nullptr) throw std::bad_alloc();
     png_set_read_fn(png, this, [](png_structp reader, png_bytep to, size_t count) {
-      std::string_view& left = static_cast<Decoder*>(png_get_io_ptr(reader))->rest;
+      std::string_view& left = static_cast<PngDecoder*>(png_get_io_ptr(reader))->rest;
       if (count > left.size()) png_error(reader, "it is cut short");
       left.remove_prefix(left.copy(reinterpret_cast<char*>(to), count));
     });
   }
-  Decoder(const Decoder&) = delete;
-  ~Decoder() { png_destroy_read_struct(&png, &info, nullptr); }
+  PngDecoder(const PngDecoder&) = delete;
+  ~PngDecoder() { png_destroy_read_struct(&png, &info, nullptr); }
 
   static void give_up(png_structp reader, const char* reason) {
-    auto& self = *static_cast<Decoder*>(png_get_error_ptr(reader));
+    auto& self = *static_cast<PngDecoder*>(png_get_error_ptr(reader));
     std::snprintf(self.message.data(), self.message.size(), "%s", reason);
     std::longjmp(self.landing, 1);
   }
@@ -68,7 +68,7 @@ void encode(const std::string& path, const Image& image, png_uint_32 format, con
 }  // namespace
 
 Decoded detail::decode_png(const std::string& op, std::string_view bytes, ImageMode mode) {
-  Decoder decoder(bytes);
+  PngDecoder decoder(bytes);
   png_structp png = decoder.png;
   png_infop info = decoder.info;
   Decoded result;

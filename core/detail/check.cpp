@@ -27,7 +27,8 @@ void expect_tensor(std::string_view op, std::string_view role, const Tensor& x) 
 
 void expect_floating(std::string_view op, std::string_view role, const Tensor& x) {
   expect_tensor(op, role, x);
-  expect(is_floating(x.dtype()), op, "expected a floating-point ", role, ", got ", x.dtype());
+  expect(is_floating(x.dtype()), op, "expected a floating-point ", role, ", got ", x.dtype(),
+         "; convert it with to()");
 }
 
 void expect_matches(std::string_view op, std::string_view role, const Tensor& x, const Shape& shape,

@@ -25,10 +25,10 @@ std::string exact(double value) {
 }
 
 // An axis whose ticks are 1, 2 or 5 times a power of ten apart.
-struct Scale {
+struct ChartScale {
   double low, high, tick;
 
-  Scale(double least, double most, double finest) {
+  ChartScale(double least, double most, double finest) {
     const double span = std::max({most / 5 - least / 5, std::abs(most) * 1e-4, finest});
     const double power = std::pow(10.0, std::floor(std::log10(span)));
     tick = power * (span <= power ? 1 : span <= 2 * power ? 2 : span <= 5 * power ? 5 : 10);
@@ -51,9 +51,10 @@ std::string panel(const std::string& name, const std::map<int64_t, double>& poin
     if (std::isfinite(value)) finite.push_back(value);
   }
   if (finite.empty()) return svg;
-  const Scale x(static_cast<double>(points.begin()->first), static_cast<double>(points.rbegin()->first), 1);
-  const Scale y(*std::min_element(finite.begin(), finite.end()),
-                *std::max_element(finite.begin(), finite.end()), 1e-12);
+  const ChartScale x(static_cast<double>(points.begin()->first), static_cast<double>(points.rbegin()->first),
+                     1);
+  const ChartScale y(*std::min_element(finite.begin(), finite.end()),
+                     *std::max_element(finite.begin(), finite.end()), 1e-12);
   for (int i = 0; i <= y.ticks(); ++i) {
     const double level = y.place(y.label(i), kBottom, kTop);
     svg += text("<path d='M", kLeft, " ", level, "H", kRight, "' stroke='#ddd'/><text x='", kLeft - 6,

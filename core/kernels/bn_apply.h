@@ -43,24 +43,13 @@ struct BnParameters {
   BALLAST_INLINE int slot(int64_t c) const { return slots != nullptr ? slots[c] : -1; }
 };
 
-struct Identity {
-  template <class A>
-  BALLAST_INLINE static A value(A x, A /*slope*/, A /*unused*/) {
-    return x;
-  }
-  template <class A>
-  BALLAST_INLINE static A gradient(A dy, A /*x*/, A /*slope*/, A /*unused*/) {
-    return dy;
-  }
-};
-
 // Calls f with the formula of an activation. If it is to be inverted, that is LeakyRelu or Elu.
 template <bool kInverted, class F>
 void with_activation(const BnFunction& function, F&& f) {
   if (function.activation == BnActivation::Elu) return f(formula::Elu{});
   if constexpr (!kInverted) {
     if (function.activation == BnActivation::Silu) return f(formula::Silu{});
-    if (!function.slopes.defined() && function.slope == 1) return f(Identity{});
+    if (!function.slopes.defined() && function.slope == 1) return f(formula::Identity{});
     if (!function.slopes.defined() && function.slope == 0 && !function.zero_is_positive)
       return f(formula::Relu{});
   }
@@ -132,7 +121,7 @@ struct BnApply : ChannelOp<T, kExtra == Extra::Side ? 2 : 1, 1, 0> {
     A t = scale_and_shift(in[0] - lane.mean, lane.gain, lane.bias);
     if constexpr (kExtra == Extra::Side) {
       t += in[1];
-      out[0] = (t <= 0) & (p.common_slope == 0) ? A{0} : t;
+      out[0] = ((t <= 0) & (p.common_slope == 0)) ? A{0} : t;
     } else {
       // Adding 0 clears the sign of a zero, which an inversion reads.
       constexpr bool kInvertible =

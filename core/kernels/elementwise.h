@@ -30,7 +30,7 @@ template <class Exec>
 struct ElementwiseKernels final : ElementwiseBackend {
   void unary(int formula, const Tensor& y, const Tensor& x, double a, double b) const override {
     with_float_type(x.dtype(), [&]<class T>(T) {
-      UnaryFormulas::with(formula, [&]<class Formula>(Formula) {
+      formula::with_unary(formula, [&]<class Formula>(Formula) {
         const UnaryValue<Formula, T> f{Wide<T>(a), Wide<T>(b)};
         map_dense<Exec, false>(x.numel(), write<T>(y), read<T>(x), read<T>(x), f);
       });
@@ -40,7 +40,7 @@ struct ElementwiseKernels final : ElementwiseBackend {
   void unary_backward(int formula, const Tensor& dx, const Tensor& dy, const Tensor& saved, double a,
                       double b) const override {
     with_float_type(dy.dtype(), [&]<class T>(T) {
-      UnaryFormulas::with(formula, [&]<class Formula>(Formula) {
+      formula::with_unary(formula, [&]<class Formula>(Formula) {
         const UnaryGradient<Formula, T> f{Wide<T>(a), Wide<T>(b)};
         constexpr bool kBoth = Formula::kKeeps != formula::Keeps::Nothing;
         map_dense<Exec, kBoth>(dy.numel(), write<T>(dx), read<T>(dy), read<T>(saved), f);
@@ -51,7 +51,7 @@ struct ElementwiseKernels final : ElementwiseBackend {
   void binary(int formula, const Tensor& y, const Strided& left, const Strided& right,
               double a) const override {
     with_float_type(y.dtype(), [&]<class T>(T) {
-      BinaryFormulas::with(formula, [&]<class Formula>(Formula) {
+      formula::with_binary(formula, [&]<class Formula>(Formula) {
         map_strided<Exec, true, T, T>(y.shape(), strided(y), left, right,
                                       BinaryValue<Formula, T>{Wide<T>(a)});
       });

@@ -3,8 +3,7 @@
 #include <ballast/core/kernels/elementary.h>
 
 // Elementwise formulas, for both devices. A unary one has a value and a gradient, given its constants a and
-// b. The gradient sees what kKeeps names. To add one, define it, list it below, and give it a function in
-// autograd.
+// b. The gradient sees what kKeeps names. To add one, define it here, and call unary<Formula>() in autograd.
 namespace ballast::detail {
 namespace formula {
 
@@ -35,8 +34,26 @@ BALLAST_INLINE A rectify_gradient(A dy, bool positive, A slope) {
   return positive ? dy : (slope == 0 ? A{0} : slope * dy);
 }
 
+// For kernels that take an activation. It is not an op.
+struct Identity {
+  template <class A>
+  BALLAST_INLINE static A value(A x, A /*slope*/, A /*unused*/) {
+    return x;
+  }
+  template <class A>
+  BALLAST_INLINE static A gradient(A dy, A /*x*/, A /*slope*/, A /*unused*/) {
+    return dy;
+  }
+};
+
+// Formulas are numbered in the order of their definitions, so that a backend can be told one.
+template <int kIndex>
+using Place = std::integral_constant<int, kIndex>;
+constexpr int kCounterBefore = __COUNTER__ + 1;
+
 #define BALLAST_UNARY_FORMULA(Name, keeps, value_of_x, gradient_of_x)                     \
   struct Name {                                                                           \
+    static constexpr int kIndex = __COUNTER__ - kCounterBefore;                           \
     static constexpr Keeps kKeeps = Keeps::keeps;                                         \
     template <class A>                                                                    \
     BALLAST_INLINE static A value(A x, [[maybe_unused]] A a, [[maybe_unused]] A b) {      \
@@ -47,7 +64,8 @@ BALLAST_INLINE A rectify_gradient(A dy, bool positive, A slope) {
                                      [[maybe_unused]] A b) {                              \
       return gradient_of_x;                                                               \
     }                                                                                     \
-  }
+  };                                                                                      \
+  Name formula_at(Place<Name::kIndex>)
 
 // clang-format off
 BALLAST_UNARY_FORMULA(Affine, Nothing, b == 0 ? a * x : a * x + b, a * dy);
@@ -74,14 +92,17 @@ BALLAST_UNARY_FORMULA(Gelu, Input, x * elementary::normal_cdf(x),
 // clang-format on
 
 #undef BALLAST_UNARY_FORMULA
+constexpr int kUnaryEnd = __COUNTER__ - kCounterBefore;
 
 #define BALLAST_BINARY_FORMULA(Name, value_of_x_and_y)              \
   struct Name {                                                     \
+    static constexpr int kIndex = __COUNTER__ - kCounterBefore;     \
     template <class A>                                              \
     BALLAST_INLINE static A value(A x, A y, [[maybe_unused]] A a) { \
       return value_of_x_and_y;                                      \
     }                                                               \
-  }
+  };                                                                \
+  Name formula_at(Place<Name::kIndex>)
 
 // clang-format off
 BALLAST_BINARY_FORMULA(Add, x + a * y);
@@ -95,30 +116,26 @@ BALLAST_BINARY_FORMULA(Select, (y != 0) == (a != 0) ? x : A{0});
 
 #undef BALLAST_BINARY_FORMULA
 
-template <class... Formulas>
-struct List {
-  template <class Wanted>
-  static constexpr int index() {
-    static_assert((std::is_same_v<Wanted, Formulas> || ...), "the formula is not listed");
-    int place = 0;
-    static_cast<void>(((!std::is_same_v<Wanted, Formulas> && ++place > 0) && ...));
-    return place;
-  }
+constexpr int kBinaryEnd = __COUNTER__ - kCounterBefore;
 
-  // Calls f with the formula at `place`.
-  template <class F>
-  static void with(int place, F&& f) {
-    ((place-- == 0 ? f(Formulas{}) : void()), ...);
+// Calls f with the formula whose kIndex is `index`, among those from kFirst up to kEnd.
+template <int kFirst, int kEnd, class F>
+void with_formula(int index, F&& f) {
+  if constexpr (kFirst < kEnd) {
+    if (index == kFirst) return f(decltype(formula_at(Place<kFirst>{})){});
+    with_formula<kFirst + 1, kEnd>(index, f);
   }
-};
+}
+
+template <class F>
+void with_unary(int index, F&& f) {
+  with_formula<0, kUnaryEnd>(index, f);
+}
+
+template <class F>
+void with_binary(int index, F&& f) {
+  with_formula<kUnaryEnd + 1, kBinaryEnd>(index, f);
+}
 
 }  // namespace formula
-
-using UnaryFormulas = formula::List<formula::Affine, formula::DividedBy, formula::Dividing, formula::Exp,
-                                    formula::Log, formula::Sqrt, formula::Power, formula::Abs, formula::Clamp,
-                                    formula::Tanh, formula::Sigmoid, formula::Relu, formula::LeakyRelu,
-                                    formula::Elu, formula::Silu, formula::Gelu>;
-using BinaryFormulas = formula::List<formula::Add, formula::Lerp, formula::Multiply, formula::Divide,
-                                     formula::Compare, formula::Select>;
-
 }  // namespace ballast::detail

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <ballast/core/kernels/channel_op.h>
+#include <ballast/core/kernels/formulas.h>
 
 namespace ballast::detail {
 
@@ -18,14 +19,16 @@ struct ChannelSum : ChannelOp<T, 1, 0, 1> {
   }
 };
 
-template <class T>
+template <class T, class Activation>
 struct AddBias : ChannelOp<T, 1, 1, 0> {
   using A = Wide<T>;
   using Lane = A;
   const A* bias;
 
   BALLAST_INLINE Lane open(int64_t channel) const { return bias[channel]; }
-  BALLAST_INLINE void step(Lane lane, const A* in, A* out, A* /*sums*/) const { out[0] = in[0] + lane; }
+  BALLAST_INLINE void step(Lane lane, const A* in, A* out, A* /*sums*/) const {
+    out[0] = Activation::value(in[0] + lane, A{0}, A{0});
+  }
 };
 
 template <class A>
@@ -74,9 +77,15 @@ struct ReduceKernels final : ReduceBackend {
     });
   }
 
-  void add_bias(const Tensor& x, const Tensor& bias, const ChannelGeometry& geometry) const override {
+  void add_bias(const Tensor& x, const Tensor& bias, const ChannelGeometry& geometry,
+                AfterBias after) const override {
     with_float_type(x.dtype(), [&]<class T>(T) {
-      Exec::channel_pass(geometry, AddBias<T>{{{read<T>(x)}, {write<T>(x)}}, read<Wide<T>>(bias)});
+      const auto run = [&]<class Activation>(Activation) {
+        Exec::channel_pass(geometry,
+                           AddBias<T, Activation>{{{read<T>(x)}, {write<T>(x)}}, read<Wide<T>>(bias)});
+      };
+      if (after == AfterBias::Relu) return run(formula::Relu{});
+      after == AfterBias::Gelu ? run(formula::Gelu{}) : run(formula::Identity{});
     });
   }
 

@@ -24,7 +24,7 @@ class Network : public ballast::Module {
   }
 
   ballast::Tensor forward(const ballast::Tensor& images) override {
-    const ballast::Tensor features = global_max_pool(body(gelu(stem(images))));
+    const ballast::Tensor features = global_max_pool(body(front(images)));
     return head(features.to(head.weight.dtype())) / static_cast<double>(features.size(1));
   }
 
@@ -35,7 +35,8 @@ class Network : public ballast::Module {
     return found;
   }
 
-  ballast::Conv2d stem{3, 24, 2};
+  ballast::Sequential front{ballast::Conv2d(3, 24, 2), ballast::GELU()};
+  ballast::Conv2d& stem = front.at<ballast::Conv2d>(0);
   ballast::Sequential body;
   ballast::Linear head;
 

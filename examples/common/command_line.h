@@ -1,5 +1,7 @@
 #pragma once
 
+#include <ballast/core/version.h>
+
 #include <CLI/CLI.hpp>
 
 #include <cstdio>
@@ -26,6 +28,8 @@ inline int run_program(const char* name, const char* purpose, int argc, char** a
                        const std::function<void(CLI::App&)>& describe) try {
   CLI::App app(purpose, name);
   app.option_defaults()->always_capture_default()->take_last();
+  app.set_version_flag("--version", ballast::build_info,
+                       "Show the version, the parts of this build and the devices");
   describe(app);
   try {
     app.parse(argc, argv);

@@ -18,8 +18,8 @@ struct Trap : Module {
   bool armed = false;
 };
 
-struct Training {
-  explicit Training(Device device, int64_t width = 8)
+struct Learner {
+  explicit Learner(Device device, int64_t width = 8)
       : net{Conv2d(1, width, 1), SpatialBN(width), Trap(),          Conv2d(width, 4, 1),
             InPlaceABN(4),       PReLU(4),         GlobalAvgPool(), Normalize()},
         sgd(net.to(device).parameters(), {.lr = 0.01, .momentum = 0.9}),
@@ -43,31 +43,31 @@ struct Training {
 }  // namespace
 
 DEVICE_TEST("out of memory gives the figures, and a smaller batch then trains") {
-  Training training(device, 1 << 15);
+  Learner learner(device, 1 << 15);
   const Tensor huge = empty({1 << 22, 1, 4, 4}, {.device = device});
   const int64_t in_use = memory_stats(device).in_use;
-  CHECK_THROWS_AS(training.step(huge), OutOfMemory);
-  CHECK_ERROR(Graph(device, [&] { training.step(huge); }).replay(), "asked for 8796093022208 bytes", "in use",
+  CHECK_THROWS_AS(learner.step(huge), OutOfMemory);
+  CHECK_ERROR(Graph(device, [&] { learner.step(huge); }).replay(), "asked for 8796093022208 bytes", "in use",
               "cached");
   CHECK(memory_stats(device).in_use == in_use);
-  CHECK(std::isfinite(training.step(training.x).item()));
-  CHECK(training.sgd.steps() == 1);
+  CHECK(std::isfinite(learner.step(learner.x).item()));
+  CHECK(learner.sgd.steps() == 1);
 }
 
 DEVICE_TEST("an exception in backward, eager or under capture, costs only that step") {
   const auto train = [&](bool faults) {
     manual_seed(1);
-    Training training(device);
-    const auto captured = [&] { Graph(device, [&] { training.step(training.x); }).replay(); };
+    Learner learner(device);
+    const auto captured = [&] { Graph(device, [&] { learner.step(learner.x); }).replay(); };
     if (faults) {
-      training.net.at<Trap>(2).armed = true;
-      CHECK_ERROR(training.step(training.x), "sprung");
+      learner.net.at<Trap>(2).armed = true;
+      CHECK_ERROR(learner.step(learner.x), "sprung");
       CHECK_ERROR(captured(), "sprung");
-      training.net.at<Trap>(2).armed = false;
+      learner.net.at<Trap>(2).armed = false;
     }
-    training.step(training.x);
+    learner.step(learner.x);
     captured();
-    return training.net.parameters()[0];
+    return learner.net.parameters()[0];
   };
   CHECK(same(train(true), train(false)));
 }
@@ -83,19 +83,19 @@ DEVICE_TEST("anomaly detection names the first op, forward or backward, also in 
               "float64 [2]");
   CHECK_ERROR(backward(), "sqrt: expected a finite gradient");
   CHECK_ERROR(exp(full({1}, NAN, {.device = device})), "exp:", "it was given such values");
-  Training training(device);
-  CHECK_NOTHROW(training.step(training.x));
+  Learner learner(device);
+  CHECK_NOTHROW(learner.step(learner.x));
   set_detect_anomaly(false);
   CHECK_NOTHROW(backward());
 }
 
 DEVICE_TEST("memory stays flat over many steps") {
   const int steps = detail::environment_flag("BALLAST_LONG_TESTS") ? 100'000 : 500;
-  Training training(device);
-  const Graph graph(device, [&] { training.step(training.x); });
+  Learner learner(device);
+  const Graph graph(device, [&] { learner.step(learner.x); });
   const auto run = [&](int count) {
     for (int i = 0; i < count; ++i) {
-      training.step(training.x);
+      learner.step(learner.x);
       graph.replay();
     }
     synchronize(device);

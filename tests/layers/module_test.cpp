@@ -120,3 +120,20 @@ DEVICE_TEST("a small network learns") {
   net.eval();
   CHECK(cross_entropy(net(image_batch(set, 0, 64, {}).images), set.labels).item() < 0.1);
 }
+
+DEVICE_TEST("a convolution and its activation give the same fused as apart, with a tape and without") {
+  for (const DType dtype : kFloatTypes) {
+    for (const Layout layout : kLayouts) {
+      for (const AnyModule& activation : {AnyModule(ReLU()), AnyModule(GELU())}) {
+        Sequential net{Conv2d(3, 24, 2), activation};
+        net.to(device).to(wide_type(dtype));
+        const Tensor x = Maker{device, dtype}.normal({5, 3, 9, 8}, layout);
+        const Tensor apart = net[1](net[0](x));
+        CHECK(close(net(x), apart, rounding_of(dtype)));
+        const Tape tape;
+        CHECK(same(net(x), apart));
+      }
+    }
+  }
+  CHECK(gradcheck(Sequential{Conv2d(2, 3, 2), ReLU(), Conv2d(3, 2, 1), GELU()}, randn({2, 2, 3, 3})));
+}

@@ -7,10 +7,10 @@
 namespace ballast::detail {
 namespace {
 
-constexpr int64_t kBlock = 512;
+constexpr int64_t kTarBlock = 512;
 
 struct Header {
-  std::array<uint8_t, kBlock> bytes{};
+  std::array<uint8_t, kTarBlock> bytes{};
 
   std::string field(size_t first, size_t length) const {
     const auto* start = &bytes[first];
@@ -26,9 +26,9 @@ struct Header {
   std::string name() const { return std::filesystem::path(field(0, 100)).filename(); }
   int64_t size() const { return octal(124, 12); }
   bool is_file() const { return bytes[156] == '0' || bytes[156] == 0; }
-  bool is_end() const { return sum(0, kBlock) == 0; }
+  bool is_end() const { return sum(0, kTarBlock) == 0; }
   // The checksum counts its own field as spaces.
-  bool intact() const { return size() >= 0 && octal(148, 8) == sum(0, kBlock) - sum(148, 8) + 8 * ' '; }
+  bool intact() const { return size() >= 0 && octal(148, 8) == sum(0, kTarBlock) - sum(148, 8) + 8 * ' '; }
 };
 
 }  // namespace
@@ -38,13 +38,13 @@ void read_tar(const char* op, const std::filesystem::path& path, int64_t most_by
   GzipFile file(op, path);
   int64_t position = 0;
   for (Header header;;) {
-    const bool whole = file.read_some(header.bytes.data(), kBlock) == kBlock;
+    const bool whole = file.read_some(header.bytes.data(), kTarBlock) == kTarBlock;
     if (whole && header.is_end()) break;
     expect(
         whole && header.intact(), op, path,
         position == 0 ? " is not a tar archive; expected a folder or a .tar.gz" : " is cut short or damaged");
-    const int64_t padded = (header.size() + kBlock - 1) / kBlock * kBlock;
-    position += kBlock + padded;
+    const int64_t padded = (header.size() + kTarBlock - 1) / kTarBlock * kTarBlock;
+    position += kTarBlock + padded;
     expect(position <= most_bytes, op, "expected an archive of at most ", most_bytes,
            " bytes unpacked, got more in ", path);
     const bool taken = header.is_file() && visit(header.name(), header.size(), file);

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <string>
+
+namespace ballast {
+
+/// Such as "0.1.0".
+std::string version();
+/// Lines with the version, the optional parts that this build has, what each missing one costs, and the
+/// devices.
+std::string build_info();
+
+}  // namespace ballast

@@ -1,0 +1,21 @@
+# A user's project. It fetches Ballast if it is given a git URL, and otherwise finds an installed one.
+cmake_minimum_required(VERSION 3.25)
+project(user LANGUAGES CXX)
+
+if(URL)
+  set(before "${CMAKE_CXX_FLAGS} ${CMAKE_BUILD_TYPE} ${CMAKE_CXX_STANDARD} ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}")
+  include(FetchContent)
+  FetchContent_Declare(ballast GIT_REPOSITORY ${URL} GIT_TAG main)
+  FetchContent_MakeAvailable(ballast)  # which is add_subdirectory()
+  if(NOT before STREQUAL "${CMAKE_CXX_FLAGS} ${CMAKE_BUILD_TYPE} ${CMAKE_CXX_STANDARD} ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}")
+    message(FATAL_ERROR "Ballast has changed its parent's settings")
+  endif()
+  if(TARGET ballast-tests OR (TARGET ballast-cifar AND NOT BALLAST_PROGRAMS))
+    message(FATAL_ERROR "Ballast builds more than it was asked to")
+  endif()
+else()
+  find_package(ballast 0.1 REQUIRED)
+endif()
+
+add_executable(train ${PROGRAM})
+target_link_libraries(train PRIVATE ballast::ballast)
