@@ -29,6 +29,9 @@ struct CaseCounter : doctest::IReporter {
 
 }  // namespace
 
+// Clang's OpenMP loses a few bytes when its number of threads changes.
+extern "C" const char* __lsan_default_suppressions() { return "leak:libomp.so"; }
+
 REGISTER_LISTENER("counter", 1, CaseCounter);
 
 // `ballast-tests --if-gpu COMMAND...` runs another program under the same rule as the GPU tests here.

@@ -1,6 +1,7 @@
 #include <ballast/autograd/optim/muon.h>
 #include <ballast/core/backend/matmul.h>
 #include <ballast/core/backend/optimizer.h>
+#include <ballast/core/detail/capture.h>
 #include <ballast/core/detail/check.h>
 #include <ballast/core/detail/lanes.h>
 
@@ -76,6 +77,8 @@ void Muon::update(const Group& group, const std::vector<size_t>& active, const T
       backend<OptimizerBackend>(device).muon_update(step);
     });
   }
+  // Otherwise their memory would be held into the next step, which would then need more than the first.
+  if (device == Device::CUDA && Capture::on(device) == nullptr) join_lanes();
 }
 
 }  // namespace ballast
