@@ -53,6 +53,7 @@
 #include <ballast/core/shape.h>
 #include <ballast/core/tensor.h>
 #include <ballast/core/threads.h>
+#include <ballast/core/version.h>
 #include <ballast/layers/activations.h>
 #include <ballast/layers/checkpoint.h>
 #include <ballast/layers/conv2d.h>

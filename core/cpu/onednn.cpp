@@ -123,7 +123,7 @@ class Plan {
     const std::tuple common(dnnl::algorithm::convolution_direct, wanted_[0], wanted_[1], wanted_[2],
                             Dims{p.stride.height, p.stride.width},
                             Dims{p.dilation.height - 1, p.dilation.width - 1}, padding, padding);
-    const auto forward = describe<dnnl::convolution_forward>(
+    auto forward = describe<dnnl::convolution_forward>(
         std::tuple_cat(std::tuple(dnnl::prop_kind::forward_training), common));
     if (!forward || pass_ == ConvolutionPass::Output) return forward;
     if (pass_ == ConvolutionPass::InputGradient)

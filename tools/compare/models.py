@@ -25,7 +25,8 @@ def make_step(name: str) -> Callable[[], object] | None:
     x = torch.randn(batch, 3, 224, 224).contiguous(memory_format=torch.channels_last)
     if folded:
         net = fuse(net.eval())
-        return torch.inference_mode()(lambda: net(x))
+        infer = torch.inference_mode()(net.forward)
+        return lambda: infer(x)
     sgd = torch.optim.SGD(net.parameters(), lr=0.01, momentum=0.9)
     labels = torch.randint(10, (batch,))
 
