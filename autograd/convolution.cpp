@@ -10,6 +10,7 @@
 #include <ballast/core/detail/tensor_impl.h>
 
 #include <algorithm>
+#include <array>
 
 namespace ballast {
 
@@ -20,7 +21,7 @@ namespace {
 void convolve(ConvolutionPass pass, const Tensor& x, const Tensor& w, const Tensor& y,
               const Conv2dOptions& options) {
   if (x.numel() == 0 || w.numel() == 0 || y.numel() == 0) {
-    (pass == ConvolutionPass::Output ? y : pass == ConvolutionPass::InputGradient ? x : w).fill_(0);
+    std::array{x, w, y}.at(result_of(pass)).fill_(0);
     return;
   }
   backend<ConvolutionBackend>(x.device())

@@ -172,7 +172,7 @@ bool convolve_with_cudnn(ConvolutionPass pass, const Convolution& problem) {
   if (plan == nullptr) return false;
   Planner& planner = Planner::get();
   std::array tensors{problem.x, problem.w, problem.y};
-  const size_t result = pass == ConvolutionPass::Output ? 2 : pass == ConvolutionPass::InputGradient ? 0 : 1;
+  const size_t result = result_of(pass);
   std::array<void*, 3> addresses{};
   for (size_t i = 0; i < tensors.size(); ++i) {
     if (impl(tensors[i]).offset % 16 != 0)

@@ -7,6 +7,11 @@ namespace ballast::detail {
 // Which of the three tensors is computed from the other two.
 enum class ConvolutionPass { Output, InputGradient, WeightGradient };
 
+// The place of that one in the order x, w, y.
+inline size_t result_of(ConvolutionPass pass) {
+  return pass == ConvolutionPass::Output ? 2 : pass == ConvolutionPass::InputGradient ? 0 : 1;
+}
+
 // The tensors are not empty, and have one type and layout.
 struct Convolution {
   Tensor x;  // [N, C, H, W]

@@ -160,6 +160,8 @@ class CpuChannelPass {
       const int64_t within = position - row * cut_.inner;
       const auto count = int(std::min<int64_t>({kLongestSweep, task.end - position, cut_.inner - within}));
       const Streams at(op_, task.offset + row * cut_.channels * cut_.inner + within);
+      if (within == 0 && position + cut_.inner < task.end)
+        Streams(op_, at.offset + cut_.channels * cut_.inner).prefetch(lesser(count, 256));
       choose(is_rare(lane), [&](auto rare) { sweep_along<rare>(op_, at, count, lane, totals); });
       position += count;
       row += within + count == cut_.inner ? 1 : 0;

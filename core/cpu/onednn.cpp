@@ -80,6 +80,8 @@ class Plan {
     for (size_t i = 0; i < 3; ++i) {
       wanted_[i] = chosen.query_md(dnnl::query::exec_arg_md, argument(i));
       if (wanted_[i] == ours_[i]) continue;
+      constexpr size_t kMostPadding = 64 << 20;  // blocks of channels can be mostly that
+      if (wanted_[i].get_size() > 2 * ours_[i].get_size() + kMostPadding) return;
       const bool out = i == result();
       const dnnl::reorder::primitive_desc reorder(engine(), (out ? wanted_ : ours_)[i], engine(),
                                                   (out ? ours_ : wanted_)[i], attributes());
@@ -90,9 +92,7 @@ class Plan {
   }
 
   bool usable() const { return static_cast<bool>(primitive_); }
-  size_t result() const {
-    return pass_ == ConvolutionPass::Output ? 2 : pass_ == ConvolutionPass::InputGradient ? 0 : 1;
-  }
+  size_t result() const { return result_of(pass_); }
 
   void run(const std::array<Tensor, 3>& operands) const {
     dnnl::stream stream(engine());
@@ -164,10 +164,13 @@ std::shared_ptr<const Plan> cached_plan(ConvolutionPass pass, const Convolution&
   return plans.emplace(key, std::make_shared<Plan>(pass, p)).first->second;
 }
 
-// Some kernels address an image with 32 bits, and some go wrong where a window can lie wholly in the padding.
+// Some kernels address an image with 32 bits, or assume that each window meets the image. In version 2.6,
+// those for strided 1x1 filters overrun their buffer when channels-last pixels are shorter than a vector.
 bool suits(const Convolution& p) {
   const int64_t largest = std::max({p.x.shape().numel(1), p.y.shape().numel(1), p.w.numel()});
-  return p.x.dtype() != DType::Float64 && largest < 1 << 28 &&
+  const bool overruns = p.x.layout() == Layout::ChannelsLast && p.w.shape().numel(2) == 1 &&
+                        p.stride != Size2(1) && p.w.size(1) < 16;
+  return p.x.dtype() != DType::Float64 && !overruns && largest < 1 << 28 &&
          p.padding.height <= p.dilation.height * (p.w.size(2) - 1) &&
          p.padding.width <= p.dilation.width * (p.w.size(3) - 1);
 }

@@ -38,7 +38,7 @@ class DataLoader::Workers {
 
   Batch take(uint64_t seed, int64_t position) {
     if (threads_.empty() || seed != seed_ || position != taken_) start(seed, position);
-    if (on_pool_) in_parallel(num_threads(), true, [this](int64_t, int64_t) { work(); });
+    if (on_pool_) work_on_pool();
     Slot& slot = slots_[position % slots_.size()];
     std::unique_lock lock(mutex_);
     ready_.wait(lock, [&] { return slot.complete; });
@@ -126,6 +126,15 @@ class DataLoader::Workers {
     room_.notify_all();
     for (std::thread& thread : threads_) thread.join();
     threads_.clear();
+  }
+
+  // The caller's tape must not record the samples that happen to fall to its thread.
+  void work_on_pool() {
+    struct Pause {
+      ViewRecorder* paused = std::exchange(ViewRecorder::current(), nullptr);
+      ~Pause() { ViewRecorder::current() = paused; }
+    } const pause;
+    in_parallel(num_threads(), true, [this](int64_t, int64_t) { work(); });
   }
 
   void work() {

@@ -7,6 +7,8 @@
 
 // Convolution as matrix products over unfolded patches. It works channels-last, on a few images at a time:
 // a row of `columns` is one output pixel, laid out as [group, filter row, filter column, channel].
+#include <array>
+
 namespace ballast::detail {
 
 struct Patches {
@@ -99,15 +101,14 @@ class Im2col {
  public:
   static void convolve(ConvolutionPass pass, const Convolution& problem) {
     Convolution last = problem;
-    Tensor& result = pass == ConvolutionPass::Output          ? last.y
-                     : pass == ConvolutionPass::InputGradient ? last.x
-                                                              : last.w;
+    const std::array operands{&last.x, &last.w, &last.y};
+    Tensor& result = *operands.at(result_of(pass));
     const Tensor target = result;
     // The weight gradient is a sum over the chunks, so it is kept wide until the end.
     const DType dtype = pass == ConvolutionPass::WeightGradient ? wide_type(target.dtype()) : target.dtype();
     const TensorOptions options{dtype, target.device(), Layout::ChannelsLast};
     if (target.options() != options) result = empty(target.shape(), options);
-    for (Tensor* operand : {&last.x, &last.w, &last.y}) {
+    for (Tensor* operand : operands) {
       if (operand != &result) *operand = operand->detach().to(Layout::ChannelsLast);
     }
     in_chunks(pass, last);

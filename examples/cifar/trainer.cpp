@@ -120,7 +120,7 @@ bool Trainer::train(int64_t seed, Report& report, int64_t period, const std::str
 }
 
 void Trainer::save(const std::string& path) {
-  watch_.check(net_.parameters());
+  watch_.check(net_.state());
   gather_metrics();
   if (parallel_.leader()) {
     checkpoint_.save(path);

@@ -103,7 +103,7 @@ void fit(Module& net, const Job& job, const TrainFlags& flags) {
   std::printf("%ld images to train on and %ld to score on, on %s\n", train.size(), test.size(),
               device_name(device).c_str());
   if (!flags.resume) end_epoch(0);
-  LossWatch watch(device);
+  LossWatch watch(device, flags.precision == "float16" ? 8 : 0);
   while (epoch < flags.epochs) {
     net.train();
     const Tensor total = zeros({}, {.device = device});
@@ -116,7 +116,7 @@ void fit(Module& net, const Job& job, const TrainFlags& flags) {
       watch.note(loader.position(), loss);
     }
     ++epoch;
-    watch.check(net.parameters());
+    watch.check(net.state());
     end_epoch(total.item() / static_cast<double>(per_epoch));
   }
   net.eval();

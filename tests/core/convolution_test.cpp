@@ -61,6 +61,14 @@ TEST_CASE("convolutions with any options agree with float64, with oneDNN and wit
   unsetenv("BALLAST_NO_ONEDNN");
 }
 
+TEST_CASE("strided 1x1 convolutions are right for any number of channels") {
+  for (int64_t channels = 1; channels <= 34; ++channels) {
+    for (const Layout layout : kLayouts)
+      check_against_float64(randn({1 + channels % 2 * 3, channels, 32, 32}).to(layout),
+                            randn({16, channels, 1, 1}), {.stride = 2}, 2e-5);
+  }
+}
+
 TEST_CASE("kept filters follow every write, also one through an old pointer") {
   for (const int64_t size : {2, 3}) {
     const Tensor x = randn({4, 16, 12, 12}).to(Layout::ChannelsLast);

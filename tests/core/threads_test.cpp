@@ -62,15 +62,19 @@ TEST_CASE("a loader for the CPU uses the pool's threads, and only during next()"
     Sample get(int64_t /*index*/, SampleRandom& /*random*/) const override {
       const std::lock_guard lock(mutex);
       threads.push_back(std::this_thread::get_id());
+      recorded = recorded || needs_grad(ones({1}).requires_grad_());
       return {zeros({1}), {}};
     }
     mutable std::mutex mutex;
+    mutable bool recorded = false;
     mutable std::vector<std::thread::id> threads;
   } data;
   const Threads three(3);
   std::array<std::thread::id, 3> pool;
   detail::in_parallel(3, true, [&](int64_t first, int64_t) { pool.at(first) = std::this_thread::get_id(); });
+  const Tape tape;
   DataLoader(data, {.batch = 30}).next();
+  CHECK(!data.recorded);
   CHECK(data.threads.size() == 30);
   for (const std::thread::id id : data.threads) CHECK(std::count(pool.begin(), pool.end(), id) == 1);
 }

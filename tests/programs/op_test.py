@@ -38,6 +38,8 @@ class Op(ProgramTest):
         (self.folder / "jobs").write_bytes(b'\xef\xbb\xbf# L1\r\n\r\nnormalize "an input" out --p 1 \r\nprelu\r\n')
         self.refuses("jobs, line 4", "ballast-op", "--jobs", "jobs")
         self.assertAlmostEqual(read_tensors(self.folder / "out")["y"][0], 3 / 7)
+        (self.folder / "jobs").write_bytes(b"# only a comment\n")
+        self.refuses("got none", "ballast-op", "--jobs", "jobs")
 
     def test_refusals(self):
         write_tensors(self.folder / "in", **EXAMPLE)
