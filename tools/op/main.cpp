@@ -103,7 +103,7 @@ void describe(CLI::App& app, Job& job) {
 void run_jobs(const std::string& path) {
   std::ifstream file(path);
   int number = 0;
-int jobs = 0;
+  int jobs = 0;
   for (std::string line; std::getline(file, line);) {
     if (++number == 1 && line.starts_with("\xEF\xBB\xBF")) line.erase(0, 3);
     const size_t first = line.find_first_not_of(" \t\r");
@@ -113,14 +113,14 @@ int jobs = 0;
       Job job;
       describe(app, job);
       app.require_subcommand(1)->parse(line);
- run(job);
-++jobs;
+      run(job);
+      ++jobs;
     } catch (const std::exception& error) {
       throw Error(path + ", line " + std::to_string(number) + ": " + error.what());
     }
   }
   if (!file.eof()) throw Error("cannot read '" + path + "'");
-if (jobs == 0) throw Error("expected a job on each line of '" + path + "', got none");
+  if (jobs == 0) throw Error("expected a job on each line of '" + path + "', got none");
 }
 
 }  // namespace
