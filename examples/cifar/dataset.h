@@ -2,7 +2,7 @@
 
 #include <ballast/ballast.h>
 
-// Colour images of 32 x 32 pixels .
+// Colour images of 32 x 32 pixels.
 struct Splits {
   std::string name;
   ballast::ImageSet train;
