@@ -66,7 +66,7 @@ set_source_files_properties(core/cpu/batch_norm.cpp core/cpu/elementwise.cpp cor
 set_source_files_properties(core/cpu/winograd.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)
 if(BALLAST_FUZZ)
   set_source_files_properties(
-    core/io/safetensors.cpp core/io/escape.cpp core/detail/plan_cache.cpp core/data/detail/tar.cpp core/data/cifar.cpp
+    core/io/safetensors.cpp core/io/csv.cpp core/io/detail/chart.cpp core/detail/plan_cache.cpp core/data/detail/tar.cpp core/data/cifar.cpp
     core/data/idx.cpp core/data/image.cpp core/data/jpeg.cpp core/data/png.cpp layers/weights.cpp
     PROPERTIES COMPILE_OPTIONS "-O1;-fsanitize=fuzzer-no-link")
 endif()

@@ -45,7 +45,7 @@
 #include <ballast/core/files.h>
 #include <ballast/core/graph.h>
 #include <ballast/core/half.h>
-#include <ballast/core/io/escape.h>
+#include <ballast/core/io/csv.h>
 #include <ballast/core/io/metrics_log.h>
 #include <ballast/core/io/safetensors.h>
 #include <ballast/core/log.h>

@@ -2,7 +2,7 @@
 #include <ballast/autograd/convolution.h>
 #include <ballast/autograd/detail/bias.h>
 #include <ballast/autograd/detail/options.h>
-#include <ballast/autograd/tape.h>
+#include <ballast/autograd/detail/tape_state.h>
 #include <ballast/core/backend/convolution.h>
 #include <ballast/core/debug.h>
 #include <ballast/core/detail/check.h>
@@ -58,7 +58,7 @@ struct ConvolutionNode {
 
   // Where a network branches, this saves writing a second gradient and reading it back.
   bool add_to_partial(const Backward& context) const {
-    const Convolution problem{context.partial_gradient(0),
+    const Convolution problem{TapeState::partial_gradient(context, 0),
                               context.saved(1),
                               context.grad(),
                               options.stride,

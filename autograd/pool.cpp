@@ -45,6 +45,14 @@ Tensor pool(const char* op, const Tensor& x, Size2 size, const Pool2dOptions& op
   });
 }
 
+std::vector<int> spatial_axes(const char* op, const Tensor& x) {
+  expect_floating(op, "input", x);
+  expect(x.rank() >= 3, op, "expected an input [N, C, ...] with spatial axes, got ", x.shape());
+  std::vector<int> axes(x.rank() - 2);
+  std::iota(axes.begin(), axes.end(), 2);
+  return axes;
+}
+
 }  // namespace
 
 void detail::check_images(const char* op, const Tensor& x) {
@@ -62,17 +70,11 @@ Tensor avg_pool2d(const Tensor& x, Size2 window, const Pool2dOptions& options) {
 }
 
 Tensor global_max_pool(const Tensor& x) {
-  check_images("global_max_pool", x);
+  const std::vector<int> axes = spatial_axes("global_max_pool", x);
+  if (x.rank() != 4) return max(x, axes);
   return pool("global_max_pool", x, {x.size(2), x.size(3)}, {}, true).reshape({x.size(0), x.size(1)});
 }
 
-Tensor global_avg_pool(const Tensor& x) {
-  expect_floating("global_avg_pool", "input", x);
-  expect(x.rank() >= 3, "global_avg_pool", "expected an input [N, C, ...] with spatial axes, got ",
-         x.shape());
-  std::vector<int> axes(x.rank() - 2);
-  std::iota(axes.begin(), axes.end(), 2);
-  return mean(x, axes);
-}
+Tensor global_avg_pool(const Tensor& x) { return mean(x, spatial_axes("global_avg_pool", x)); }
 
 }  // namespace ballast

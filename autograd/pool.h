@@ -15,9 +15,9 @@ struct Pool2dOptions {
 Tensor max_pool2d(const Tensor& x, Size2 window, const Pool2dOptions& options = {});
 /// The mean of each window, in which padding counts as zeros.
 Tensor avg_pool2d(const Tensor& x, Size2 window, const Pool2dOptions& options = {});
-/// The largest value of each map, as [N, C].
+/// The largest value of each map, as [N, C], for any number of spatial axes.
 Tensor global_max_pool(const Tensor& x);
-/// The mean of each map, as [N, C], for any number of spatial axes.
+/// The same for the mean.
 Tensor global_avg_pool(const Tensor& x);
 
 }  // namespace ballast

@@ -38,7 +38,7 @@ void Tape::backward(const Tensor& loss) {
 void Tape::backward(const Tensors& outputs, const Tensors& gradients) {
   state_->run(outputs, gradients, [&](const Tensor& leaf, Tensor gradient) {
     if (gradient.defined()) add_to_leaf(leaf, std::move(gradient));
-    if (state_->hook) state_->hook(leaf);
+    if (state_->on_gradient) state_->on_gradient(leaf);
   });
 }
 
@@ -56,10 +56,6 @@ Tensors Tape::gradients(const Tensors& outputs, const Tensors& output_gradients,
   for (const Tensor& leaf : leaves) result.push_back(found[&impl(leaf)]);
   return result;
 }
-
-bool Tape::uses(const Tensor& leaf) const { return state_->uses(leaf); }
-
-void Tape::on_gradient(std::function<void(const Tensor&)> hook) { state_->hook = std::move(hook); }
 
 NoGrad::NoGrad() : paused_(std::exchange(ViewRecorder::current(), nullptr)) {}
 

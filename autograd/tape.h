@@ -33,12 +33,8 @@ class Tape {
   /// undefined.
   Tensors gradients(const Tensors& outputs, const Tensors& output_gradients, const Tensors& leaves);
 
-  /// Whether an op on this tape has read `leaf`.
-  bool uses(const Tensor& leaf) const;
-  /// During backward(), calls `hook` with each leaf in use as soon as its grad() is complete.
-  void on_gradient(std::function<void(const Tensor& leaf)> hook);
-
  private:
+  friend class detail::TapeState;
   std::unique_ptr<detail::TapeState> state_;
 };
 
@@ -61,9 +57,6 @@ class Backward {
   const Tensor& grad(size_t output = 0) const { return grads_.at(output); }
   /// A tensor like grad() to write a result to: grad() itself if nobody else holds it, otherwise a new one.
   Tensor grad_buffer(size_t output = 0) const;
-  /// The gradient that later ops have already given an input, if it may be changed; otherwise undefined. An
-  /// op can add its own to that in place, and then leaves that input's gradient undefined.
-  const Tensor& partial_gradient(size_t input) const { return partials_.at(input); }
   /// A tensor that the op saved.
   const Tensor& saved(size_t index) const { return saved_.at(index); }
   /// Whether an input's gradient is wanted. If not, it may be left undefined.

@@ -3,8 +3,8 @@
 #include <ballast/core/detail/capture.h>
 #include <ballast/core/detail/check.h>
 #include <ballast/core/detail/lanes.h>
+#include <ballast/core/detail/log.h>
 #include <ballast/core/device.h>
-#include <ballast/core/log.h>
 
 #include <atomic>
 #include <mutex>

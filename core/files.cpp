@@ -1,5 +1,6 @@
 #include <ballast/core/detail/check.h>
 #include <ballast/core/detail/environment.h>
+#include <ballast/core/detail/files.h>
 #include <ballast/core/files.h>
 
 #include <fcntl.h>
@@ -97,7 +98,7 @@ std::string cache_folder() {
   return home.empty() ? home : home + "/.cache/ballast";
 }
 
-std::string read_file(const std::string& path) {
+std::string detail::read_file(const std::string& path) {
   std::error_code error;
   const uintmax_t size = fs::file_size(path, error);
   expect(!error, "read_file", "cannot read '", path, "': ", error.message());
@@ -109,12 +110,14 @@ std::string read_file(const std::string& path) {
   return contents;
 }
 
-void write_file(const std::string& path, const std::vector<std::string_view>& pieces) {
+void detail::write_pieces(const std::string& path, const std::vector<std::string_view>& pieces) {
   const int error = !written_in_place(path)                  ? replace(path, pieces)
                     : File(path, O_WRONLY).write_all(pieces) ? 0
                                                              : errno;
   expect(error == 0, "write_file", "cannot write '", path, "': ", std::strerror(error));
 }
+
+void write_file(const std::string& path, std::string_view contents) { write_pieces(path, {contents}); }
 
 void check_writable(const std::string& path) {
   std::error_code ignored;

@@ -1,4 +1,4 @@
-#include <ballast/core/log.h>
+#include <ballast/core/detail/log.h>
 
 #include <spdlog/logger.h>
 #include <spdlog/sinks/stdout_color_sinks.h>
@@ -46,7 +46,7 @@ void set_log_sink(std::function<void(LogLevel, const std::string&)> sink) {
   the_log().sink = std::move(sink);
 }
 
-void log_message(LogLevel level, const std::string& message) {
+void detail::log_message(LogLevel level, const std::string& message) {
   Log& log = the_log();
   if (level == LogLevel::Off || !log.logger.should_log(to_spdlog(level))) return;
   std::unique_lock lock(log.mutex);

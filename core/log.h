@@ -12,7 +12,5 @@ enum class LogLevel { Debug, Info, Warning, Error, Off };
 void set_log_level(LogLevel level);
 /// Sends messages to `sink` instead of standard error. An empty function restores the default.
 void set_log_sink(std::function<void(LogLevel, const std::string&)> sink);
-/// Logs one line.
-void log_message(LogLevel level, const std::string& message);
 
 }  // namespace ballast

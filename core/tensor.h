@@ -77,8 +77,6 @@ class Tensor {
   const Tensor& add_(const Tensor& other, double scale = 1) const;
   /// Moves `fraction` of the way to `target`, under the rules of add_().
   const Tensor& lerp_(const Tensor& target, double fraction) const;
-  /// Counts the writes to this tensor's storage.
-  int64_t version() const;
 
   // Reading on the host. These wait for the device, and throw while a Graph is being captured.
 
@@ -99,7 +97,7 @@ class Tensor {
   const T* data() const {
     return static_cast<const T*>(address(dtype_of<T>(), false));
   }
-  /// The same for writing. Each call advances version().
+  /// The same for writing. Each call counts as a write, which a tape that saved them notices.
   template <class T>
   T* mutable_data() const {
     return static_cast<T*>(lend(dtype_of<T>()));

@@ -98,8 +98,6 @@ const Tensor& Tensor::lerp_(const Tensor& target, double fraction) const {
   return *this;
 }
 
-int64_t Tensor::version() const { return impl(*this).storage->version(); }
-
 double Tensor::item() const {
   expect_tensor("item", "the input", *this);
   expect(numel() == 1, "item", "expected one element, got shape ", shape());

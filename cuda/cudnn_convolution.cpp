@@ -1,7 +1,7 @@
 // Chooses a cuDNN plan for each convolution, once, and runs it.
 #include <ballast/core/detail/environment.h>
+#include <ballast/core/detail/log.h>
 #include <ballast/core/detail/tensor_impl.h>
-#include <ballast/core/log.h>
 #include <ballast/cuda/context.h>
 #include <ballast/cuda/cudnn_convolution.h>
 #include <ballast/cuda/cudnn_plan.h>

@@ -1,3 +1,4 @@
+#include <ballast/autograd/detail/tape_state.h>
 #include <ballast/core/detail/check.h>
 #include <ballast/core/detail/environment.h>
 #include <ballast/core/detail/tensor_impl.h>
@@ -75,7 +76,7 @@ class DataParallel::Buckets {
     }
   }
 
-  void wait_for(const Tape& tape) {
+  void wait_for(const TapeState& tape) {
     for (const Tensors& bucket : buckets_) {
       for (const Tensor& parameter : bucket) {
         if (tape.uses(parameter)) awaited_.insert(&impl(parameter));
@@ -158,8 +159,8 @@ void DataParallel::backward(Tape& tape, const Tensor& loss, double share) {
   const Tensor weight = full(loss.shape(), share, loss.options());
   if (!exchanging_) return tape.backward(loss, weight);
   const auto buckets = std::make_shared<Buckets>(*this);
-  buckets->wait_for(tape);
-  tape.on_gradient([buckets](const Tensor& leaf) { buckets->arrived(leaf); });
+  buckets->wait_for(TapeState::of(tape));
+  TapeState::of(tape).on_gradient = [buckets](const Tensor& leaf) { buckets->arrived(leaf); };
   tape.backward(loss, weight);
   buckets->finish();
 }

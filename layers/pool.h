@@ -7,26 +7,28 @@
 namespace ballast {
 
 /// max_pool2d() as a layer. The stride is by default the window's size.
-struct MaxPool2d : Module {
-  explicit MaxPool2d(Size2 size, const Pool2dOptions& pool_options = {})
-      : window(size), options(pool_options) {}
-  Tensor forward(const Tensor& x) override { return max_pool2d(x, window, options); }
+class MaxPool2d : public Module {
+ public:
+  explicit MaxPool2d(Size2 window, const Pool2dOptions& options = {}) : window_(window), options_(options) {}
+  Tensor forward(const Tensor& x) override { return max_pool2d(x, window_, options_); }
 
-  Size2 window;
-  Pool2dOptions options;
+ private:
+  Size2 window_;
+  Pool2dOptions options_;
 };
 
 /// avg_pool2d() as a layer. The stride is by default the window's size.
-struct AvgPool2d : Module {
-  explicit AvgPool2d(Size2 size, const Pool2dOptions& pool_options = {})
-      : window(size), options(pool_options) {}
-  Tensor forward(const Tensor& x) override { return avg_pool2d(x, window, options); }
+class AvgPool2d : public Module {
+ public:
+  explicit AvgPool2d(Size2 window, const Pool2dOptions& options = {}) : window_(window), options_(options) {}
+  Tensor forward(const Tensor& x) override { return avg_pool2d(x, window_, options_); }
 
-  Size2 window;
-  Pool2dOptions options;
+ private:
+  Size2 window_;
+  Pool2dOptions options_;
 };
 
-/// global_max_pool() as a layer: [N, C, H, W] to [N, C].
+/// global_max_pool() as a layer: [N, C, ...] to [N, C].
 struct GlobalMaxPool : Module {
   Tensor forward(const Tensor& x) override { return global_max_pool(x); }
 };

@@ -1,5 +1,5 @@
 #include <ballast/core/detail/check.h>
-#include <ballast/core/log.h>
+#include <ballast/core/detail/log.h>
 #include <ballast/layers/detail/restore.h>
 #include <ballast/layers/inplace_abn.h>
 #include <ballast/layers/weights.h>

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <ballast/ballast.h>
+#include <ballast/core/detail/files.h>
 
 #include <doctest/doctest.h>
 
@@ -14,6 +15,7 @@
 #include <vector>
 
 using namespace ballast;
+using detail::read_file;
 
 // By their names, not their numbers.
 template <class Enum>

@@ -2,10 +2,10 @@
 #include <ballast/autograd/detail/options.h>
 #include <ballast/core/detail/capture.h>
 #include <ballast/core/detail/check.h>
+#include <ballast/core/detail/log.h>
 #include <ballast/core/detail/repetition.h>
 #include <ballast/core/detail/transfer.h>
-#include <ballast/core/dist/lockstep.h>
-#include <ballast/core/log.h>
+#include <ballast/core/dist/detail/lockstep_group.h>
 
 #include <algorithm>
 

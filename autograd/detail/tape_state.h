@@ -31,6 +31,12 @@ class TapeState final : public ViewRecorder {
   ~TapeState();
   // This thread's tape, if it is recording.
   static TapeState* recording();
+  static TapeState& of(const Tape& tape) { return *tape.state_; }
+  // The gradient that later ops have already given an input, if it may be changed; otherwise undefined. An op
+  // can add its own to that in place, and then leaves that input's gradient undefined.
+  static const Tensor& partial_gradient(const Backward& context, size_t input) {
+    return context.partials_.at(input);
+  }
 
   bool tracks(const Tensor& x) const;
   bool uses(const Tensor& leaf) const { return leaf_slots_.contains(&impl(leaf)); }
@@ -43,7 +49,8 @@ class TapeState final : public ViewRecorder {
   // Runs backward, handing over each leaf's gradient (undefined if it got none) once it is complete.
   void run(const Tensors& outputs, const Tensors& gradients, const Delivery& deliver);
 
-  std::function<void(const Tensor&)> hook;
+  // Tape::backward() calls it with each leaf in use as soon as its grad() is complete.
+  std::function<void(const Tensor& leaf)> on_gradient;
 
  private:
   static constexpr int64_t kConstant = -1;

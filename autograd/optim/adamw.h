@@ -19,7 +19,7 @@ struct AdamWOptions {
 class AdamW : public Optimizer {
  public:
   /// The parameters become group 0.
-  AdamW(const Tensors& parameters, const AdamWOptions& options = {});
+  explicit AdamW(const Tensors& parameters, const AdamWOptions& options = {});
   /// Adds parameters with options of their own.
   void add_group(const Tensors& parameters, const AdamWOptions& options);
 

@@ -28,7 +28,7 @@ struct MuonOptions {
 class Muon : public Optimizer {
  public:
   /// The parameters form the only group. Give biases and other vectors to another optimizer.
-  Muon(const Tensors& parameters, const MuonOptions& options);
+  explicit Muon(const Tensors& parameters, const MuonOptions& options = {});
 
   NamedTensors state() const override;
 

@@ -17,7 +17,7 @@ struct SGDOptions {
 class SGD : public Optimizer {
  public:
   /// The parameters become group 0.
-  SGD(const Tensors& parameters, const SGDOptions& options);
+  explicit SGD(const Tensors& parameters, const SGDOptions& options = {});
   /// Adds parameters with options of their own.
   void add_group(const Tensors& parameters, const SGDOptions& options);
 

@@ -44,8 +44,8 @@ class DataLoader {
   NamedTensors state() const;
 
   /// A range-for over the loader draws the rest of the present epoch.
-  BatchIterator<DataLoader> begin() { return {this, position() % batches_per_epoch()}; }
-  BatchIterator<DataLoader> end() { return {this, batches_per_epoch()}; }
+  detail::BatchIterator<DataLoader> begin() { return {this, position() % batches_per_epoch()}; }
+  detail::BatchIterator<DataLoader> end() { return {this, batches_per_epoch()}; }
 
  private:
   class Workers;

@@ -33,23 +33,8 @@ struct Sample {
 
 /// Samples stacked along a new first axis.
 struct Batch {
-  Tensor images;
-  Tensor labels;
-};
-
-/// What a range-for over a loader uses. It draws each batch when that is first looked at.
-template <class Loader>
-struct BatchIterator {
-  Loader* loader;
-  int64_t index;
-  Batch batch{};
-
-  const Batch& operator*() {
-    if (!batch.images.defined()) batch = loader->next();
-    return batch;
-  }
-  void operator++() { *this = {loader, index + 1}; }
-  bool operator!=(const BatchIterator& other) const { return index != other.index; }
+  Tensor inputs;
+  Tensor targets;
 };
 
 /// Implement this to feed a DataLoader.
@@ -63,4 +48,22 @@ class Dataset {
   virtual Sample get(int64_t index, SampleRandom& random) const = 0;
 };
 
+namespace detail {
+
+// What a range-for over a loader uses. It draws each batch when that is first looked at.
+template <class Loader>
+struct BatchIterator {
+  Loader* loader;
+  int64_t index;
+  Batch batch{};
+
+  const Batch& operator*() {
+    if (!batch.inputs.defined()) batch = loader->next();
+    return batch;
+  }
+  void operator++() { *this = {loader, index + 1}; }
+  bool operator!=(const BatchIterator& other) const { return index != other.index; }
+};
+
+}  // namespace detail
 }  // namespace ballast

@@ -20,8 +20,8 @@ void check_source(const char* op, const ImageSet& set, const PixelFormat& format
   expect_tensor(op, "the images", set.images);
   const Shape& shape = set.images.shape();
   expect(set.images.dtype() == DType::UInt8 && shape.rank() == 4 &&
-             set.images.layout() == Layout::ChannelsFirst && shape[1] >= 1 &&
-             shape[1] <= kMostImageChannels && std::max(shape[2], shape[3]) <= kLargestSide,
+             set.images.layout() == Layout::ChannelsFirst && shape[1] >= 1 && shape[1] <= kMaxImageChannels &&
+             std::max(shape[2], shape[3]) <= kLargestSide,
          op, "expected channels-first uint8 images [N, 1 to 4, H, W], got ", set.images.layout(), " ",
          describe(set.images));
   expect_matches(op, "the labels", set.labels, {shape[0]}, DType::Int64, set.images.device());

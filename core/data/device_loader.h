@@ -8,7 +8,7 @@
 namespace ballast {
 
 /// The most channels that an ImageSet's images can have.
-constexpr int kMostImageChannels = 4;
+constexpr int kMaxImageChannels = 4;
 
 /// Alternating draws one side per image, and swaps it every epoch.
 enum class Mirror { Never, Random, Alternating };
@@ -30,7 +30,7 @@ struct ImageView {
 
 /// For DeviceLoader. The order and the augmentation follow `seed`, not manual_seed().
 struct DeviceLoaderOptions {
-  int64_t batch = 128;  ///< over all shards
+  int64_t batch = 64;  ///< over all shards
   PixelFormat format{};
   Augmentation augmentation{};
   bool shuffle = true;
@@ -56,8 +56,8 @@ class DeviceLoader {
   NamedTensors state() const;
 
   /// A range-for over the loader draws batches_per_epoch() batches.
-  BatchIterator<DeviceLoader> begin() { return {this, 0}; }
-  BatchIterator<DeviceLoader> end() { return {this, batches_per_epoch()}; }
+  detail::BatchIterator<DeviceLoader> begin() { return {this, 0}; }
+  detail::BatchIterator<DeviceLoader> end() { return {this, batches_per_epoch()}; }
 
  private:
   ImageSet set_;

@@ -1,7 +1,7 @@
 #include <ballast/core/detail/check.h>
+#include <ballast/core/detail/log.h>
 #include <ballast/core/detail/plan_cache.h>
 #include <ballast/core/files.h>
-#include <ballast/core/log.h>
 
 #include <nlohmann/json.hpp>
 #include <zlib.h>

@@ -1,5 +1,6 @@
 #include <ballast/core/detail/check.h>
 #include <ballast/core/detail/transfer.h>
+#include <ballast/core/dist/detail/lockstep_group.h>
 #include <ballast/core/dist/lockstep.h>
 #include <ballast/core/threads.h>
 
@@ -149,7 +150,7 @@ thread_local Communicator* current_group = nullptr;
 
 }  // namespace
 
-Communicator* lockstep_group() { return current_group; }
+Communicator* detail::lockstep_group() { return current_group; }
 
 void lockstep(int count, const std::function<void(int)>& part) {
   constexpr int kMostParts = 1024;

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <ballast/core/communicator.h>
-
 #include <functional>
 
 namespace ballast {
@@ -13,8 +11,5 @@ namespace ballast {
 /// time and can be captured in a Graph. All must pass the same layers, empty ones too. If one throws, the
 /// others are unwound and its exception is rethrown here.
 void lockstep(int count, const std::function<void(int)>& part);
-
-/// Inside lockstep(), the communicator whose ranks are the parts; otherwise null.
-Communicator* lockstep_group();
 
 }  // namespace ballast

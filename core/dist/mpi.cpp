@@ -2,9 +2,9 @@
 #include <ballast/core/backend/collectives.h>
 #include <ballast/core/detail/check.h>
 #include <ballast/core/detail/environment.h>
+#include <ballast/core/detail/log.h>
 #include <ballast/core/detail/machine.h>
 #include <ballast/core/detail/tensor_impl.h>
-#include <ballast/core/log.h>
 #include <ballast/core/threads.h>
 
 #include <mpi.h>

@@ -2,9 +2,9 @@
 #include <ballast/core/detail/capture.h>
 #include <ballast/core/detail/check.h>
 #include <ballast/core/detail/environment.h>
+#include <ballast/core/detail/log.h>
 #include <ballast/core/detail/transfer.h>
 #include <ballast/core/dist/world.h>
-#include <ballast/core/log.h>
 
 #include <utility>
 

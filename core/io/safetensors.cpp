@@ -1,7 +1,7 @@
 // A file is a little-endian 64-bit length, that many bytes of JSON, and then the tensors' bytes without gaps.
 #include <ballast/core/detail/check.h>
+#include <ballast/core/detail/files.h>
 #include <ballast/core/detail/tensor_impl.h>
-#include <ballast/core/files.h>
 #include <ballast/core/io/safetensors.h>
 
 #include <nlohmann/json.hpp>
@@ -203,7 +203,7 @@ void save_tensors(const std::string& path, const TensorFile& contents) {
   const auto length = std::bit_cast<std::array<char, 8>>(uint64_t{header.size()});
   pieces[0] = {length.data(), length.size()};
   pieces[1] = header;
-  write_file(path, pieces);
+  write_pieces(path, pieces);
 }
 
 }  // namespace ballast

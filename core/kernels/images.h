@@ -73,7 +73,7 @@ struct Render {
   bool channels_last;
   Divisor out_channels, out_height, out_width;
   float row_step, column_step;
-  float mean[kMostImageChannels], inverse_stddev[kMostImageChannels];
+  float mean[kMaxImageChannels], inverse_stddev[kMaxImageChannels];
 
   // Where an output row or column lies in the shifted image.
   struct Between {

@@ -37,8 +37,8 @@ class ClassicRecipe : public Recipe {
   }
 
   Tensor loss(Phase /*phase*/, const Batch& batch, Tensor& logits) override {
-    logits = net_(batch.images);
-    return cross_entropy(logits, batch.labels, {.reduction = Reduction::Sum});
+    logits = net_(batch.inputs);
+    return cross_entropy(logits, batch.targets, {.reduction = Reduction::Sum});
   }
 
   void update() override { sgd_.step(); }

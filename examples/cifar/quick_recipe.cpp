@@ -48,15 +48,14 @@ Muon make_muon(Network& net, const Settings& settings, DType dtype) {
     if (due) last = step + 1;
     return due ? 1 : 0;
   });
-  return {net.body_parameters(4),
-          {.lr = 0.2255,
-           .momentum = 0.655,
-           .weight_decay = weight_decay(settings),
-           .schedule = decay(settings),
-           .iterations = 3,
-           .coefficients = {3.4576, -4.7391, 2.0843},
-           .dtype = dtype,
-           .rescale = rescale}};
+  return Muon(net.body_parameters(4), {.lr = 0.2255,
+                                       .momentum = 0.655,
+                                       .weight_decay = weight_decay(settings),
+                                       .schedule = decay(settings),
+                                       .iterations = 3,
+                                       .coefficients = {3.4576, -4.7391, 2.0843},
+                                       .dtype = dtype,
+                                       .rescale = rescale});
 }
 
 class QuickRecipe : public Recipe {
@@ -81,7 +80,7 @@ class QuickRecipe : public Recipe {
     net_.reset_parameters();
     const Batch sample =
         image_batch(images, 0, std::min<int64_t>(5000, images.size()), {format.mean, format.stddev});
-    net_.stem.weight.copy_(whitening_filters(sample.images, 2, 5e-4));
+    net_.stem.weight.copy_(whitening_filters(sample.inputs, 2, 5e-4));
     sgd_.reset();
     muon_.reset();
   }
@@ -93,8 +92,8 @@ class QuickRecipe : public Recipe {
 
   Tensor loss(Phase phase, const Batch& batch, Tensor& logits) override {
     net_.stem.bias.requires_grad_(phase.second);
-    logits = net_(batch.images);
-    return cross_entropy(logits, batch.labels, {.reduction = Reduction::Sum, .label_smoothing = 0.09});
+    logits = net_(batch.inputs);
+    return cross_entropy(logits, batch.targets, {.reduction = Reduction::Sum, .label_smoothing = 0.09});
   }
 
   void update() override {

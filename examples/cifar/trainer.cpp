@@ -58,7 +58,7 @@ void Trainer::train_step(Phase phase) {
   recipe_.update();
   net_.zero_grad();
   loss_sum_.add_(loss);
-  seen_.add(logits, batch.labels);
+  seen_.add(logits, batch.targets);
 }
 
 void Trainer::restart(int64_t seed) {
@@ -141,7 +141,7 @@ Scores Trainer::evaluate(const ImageSet& test) {
   for (int64_t first = shard.first(test.size()); first < end; first += kBatch) {
     const int64_t count = std::min(kBatch, end - first);
     const auto logits = [&](int64_t shift, bool mirror) {
-      return net_(image_batch(test, first, count, recipe_.format, {shift, shift, mirror}).images);
+      return net_(image_batch(test, first, count, recipe_.format, {shift, shift, mirror}).inputs);
     };
     // Six views: the image and its two diagonal shifts, each also mirrored. The unshifted pair counts twice.
     const Tensor unchanged = logits(0, false);

@@ -86,8 +86,8 @@ void train(const TrainFlags& flags, int64_t dimensions, const AngularMarginOptio
     Tensors embeddings;
     Tensors labels;
     for (const Batch& batch : loader) {
-      embeddings.push_back(net(batch.images));
-      labels.push_back(batch.labels);
+      embeddings.push_back(net(batch.inputs));
+      labels.push_back(batch.targets);
     }
     return recall_at_1(concat(embeddings, 0), concat(labels, 0).to_vector<int64_t>());
   };
@@ -104,7 +104,7 @@ void predict(const PredictFlags& flags) {
 
   const ImageFiles images(flags.images, centred(model.number("size", 8, kLargestSize)));
   Tensors batches;
-  for (const Batch& batch : ordered_loader(images, device)) batches.push_back(encoder(batch.images));
+  for (const Batch& batch : ordered_loader(images, device)) batches.push_back(encoder(batch.inputs));
   const Tensor embeddings = concat(batches, 0);
 
   // Each row is labelled by the folder that its image lies in.

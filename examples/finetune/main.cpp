@@ -69,7 +69,7 @@ void predict(const PredictFlags& flags) {
   auto path = images.paths().begin();
   std::puts("image,class,probability");
   for (const Batch& batch : ordered_loader(images, device)) {
-    const Tensor probabilities = softmax(net(batch.images), 1).to(Device::CPU);
+    const Tensor probabilities = softmax(net(batch.inputs), 1).to(Device::CPU);
     const std::vector best = argmax(probabilities, 1).to_vector<int64_t>();
     for (int64_t i = 0; i < std::ssize(best); ++i) {
       const std::string& name = model.text("class." + std::to_string(best[i]));

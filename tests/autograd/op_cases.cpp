@@ -179,6 +179,10 @@ std::vector<OpCase> make_cases() {
          return avg_pool2d(t[0], {3, 2}, {{2, 3}, 1});
        }},
       {"global_max_pool", large_maps, [](In t) { return global_max_pool(t[0]); }},
+      {"global_max_pool of a volume", large_maps,
+       [](In t) {
+         return global_max_pool(t[0].reshape({t[0].size(0), t[0].size(1), 1, t[0].size(2), t[0].size(3)}));
+       }},
       {"global_avg_pool", images, [](In t) { return global_avg_pool(t[0]); }},
       {"cross_entropy", classified, [](In t) { return cross_entropy(t[0], t[1]); }},
       {"cross_entropy, smoothed sum", classified,

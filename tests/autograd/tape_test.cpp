@@ -1,3 +1,5 @@
+#include <ballast/autograd/detail/tape_state.h>
+
 #include "support.h"
 
 DEVICE_TEST("gradients add up over uses and over tapes") {
@@ -84,10 +86,11 @@ TEST_CASE("gradients() leaves grad() alone, and hooks fire once a leaf is comple
   }
   Values seen;
   Tape tape;
-  tape.on_gradient([&](const Tensor& leaf) { seen.push_back(leaf.grad().item()); });
+  auto& state = detail::TapeState::of(tape);
+  state.on_gradient = [&](const Tensor& leaf) { seen.push_back(leaf.grad().item()); };
   const Tensor loss = exp(a * 0) * b * a;
-  CHECK(tape.uses(a));
-  CHECK(!tape.uses(unused));
+  CHECK(state.uses(a));
+  CHECK(!state.uses(unused));
   tape.backward(loss);
   CHECK(seen == Values{2, 3});
 }
@@ -118,9 +121,9 @@ TEST_CASE("the version counter catches a write through a pointer, and only where
   for (const int64_t written : {2, 1}) {
     Tape tape;
     const Tensor loss = sum(w * data.rows(0, 2));
-    const int64_t version = data.version();
+    const int64_t version = detail::impl(data).storage->version();
     *data.rows(written, 1).mutable_data<float>() = 5;
-    CHECK(data.version() == version + 1);
+    CHECK(detail::impl(data).storage->version() == version + 1);
     if (written == 2) {
       tape.backward(loss);
     } else {

@@ -142,6 +142,7 @@ DEVICE_TEST("pooling") {
   CHECK(near(max_pool2d(-x, 3, {3, 1}), {-1, -1}));
   CHECK(near(avg_pool2d(x, 3, {3, 1}), {13.0 / 9, 25.0 / 9}));
   CHECK(near(global_avg_pool(x), {83.0 / 15}));
+  CHECK(same(global_max_pool(make({1, 2, 3}, {1, 5, 2, -4, -6, -3})), make({1, 2}, {5, -3})));
   CHECK(near(global_max_pool(make({2, 1, 1, 3}, {1, NAN, 3, -INFINITY, -INFINITY, -INFINITY})),
              {NAN, -INFINITY}));
   CHECK_ERROR(max_pool2d(x, 4), "max_pool2d", "4x4", "[1, 1, 3, 5]");

@@ -28,15 +28,15 @@ PixelFormat as_bytes(Layout layout = Layout::ChannelsFirst) {
 DEVICE_TEST("fixed views normalize, shift with reflection, and then mirror") {
   const ImageSet set = counting_images(device, 3, {2, 2, 3});
   for (const Layout layout : kLayouts) {
-    CHECK(near(image_batch(set, 1, 1, as_bytes(layout)).images, {1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12}));
-    CHECK(near(image_batch(set, 0, 1, as_bytes(layout), {1, 1}).images,
+    CHECK(near(image_batch(set, 1, 1, as_bytes(layout)).inputs, {1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12}));
+    CHECK(near(image_batch(set, 0, 1, as_bytes(layout), {1, 1}).inputs,
                {4, 5, 4, 1, 2, 1, 10, 11, 10, 7, 8, 7}));
-    CHECK(near(image_batch(set, 0, 1, as_bytes(layout), {0, -1, true}).images,
+    CHECK(near(image_batch(set, 0, 1, as_bytes(layout), {0, -1, true}).inputs,
                {1, 0, 1, 4, 3, 4, 7, 6, 7, 10, 9, 10}));
   }
   const Batch batch = image_batch(set, 2, 1, {{0.1, 0.2}, {0.5, 2}, DType::Float16});
-  CHECK(batch.images.at({0, 1, 0, 0}) == doctest::Approx((8.0 / 255 - 0.2) / 2).epsilon(1e-4));
-  CHECK(near(batch.labels, {2}));
+  CHECK(batch.inputs.at({0, 1, 0, 0}) == doctest::Approx((8.0 / 255 - 0.2) / 2).epsilon(1e-4));
+  CHECK(near(batch.targets, {2}));
   CHECK_ERROR(image_batch(set, 2, 2, {}), "image_batch", "3");
   CHECK_ERROR(image_batch(set, 0, 1, {}, {2, 0}), "image_batch", "shift");
   CHECK_ERROR(DeviceLoader(set, {.batch = 4}), "DeviceLoader", "1 to 3", "got 4");
@@ -45,9 +45,9 @@ DEVICE_TEST("fixed views normalize, shift with reflection, and then mirror") {
 
 DEVICE_TEST("resizing is bilinear, with half-pixel centres") {
   DeviceLoader loader(counting_images(device, 1, {1, 4, 4}), {.batch = 1, .format = as_bytes()});
-  CHECK(near(loader.next(2).images, {2.5, 4.5, 10.5, 12.5}));
-  CHECK(near(loader.next({1, 3}).images, {6 + 1.0 / 6, 7.5, 9 - 1.0 / 6}));
-  CHECK(near(loader.next({1, 8}).images, {6, 6.25, 6.75, 7.25, 7.75, 8.25, 8.75, 9}));
+  CHECK(near(loader.next(2).inputs, {2.5, 4.5, 10.5, 12.5}));
+  CHECK(near(loader.next({1, 3}).inputs, {6 + 1.0 / 6, 7.5, 9 - 1.0 / 6}));
+  CHECK(near(loader.next({1, 8}).inputs, {6, 6.25, 6.75, 7.25, 7.75, 8.25, 8.75, 9}));
 }
 
 DEVICE_TEST("each epoch has a new order without repeats, and an image alternates its side") {
@@ -70,7 +70,7 @@ DEVICE_TEST("each epoch has a new order without repeats, and an image alternates
   for (const auto& [image, side] : mirrored[0])
     CHECK((!mirrored[1].contains(image) || mirrored[1][image] != side));
   loader.restart(0);
-  CHECK(loader.next().labels.to_vector() == Values(order[0].begin(), order[0].begin() + 16));
+  CHECK(loader.next().targets.to_vector() == Values(order[0].begin(), order[0].begin() + 16));
 }
 
 DEVICE_TEST("augmentation keeps to its ranges, and shards are slices of the CPU's batch") {
@@ -79,7 +79,7 @@ DEVICE_TEST("augmentation keeps to its ranges, and shards are slices of the CPU'
       DeviceLoader(set, {.batch = 200, .format = as_bytes(), .augmentation = {.shift = 2}}).next();
   std::set<double> centres;
   for (int64_t i = 0; i < 200; ++i)
-    centres.insert(std::round(shifted.images.at({i, 0, 2, 2}) - shifted.labels.at({i})));
+    centres.insert(std::round(shifted.inputs.at({i, 0, 2, 2}) - shifted.targets.at({i})));
   CHECK(centres.size() == 25);
 
   const ImageSet white{full({500, 1, 1, 1}, 255, {DType::UInt8, device}),
@@ -87,7 +87,7 @@ DEVICE_TEST("augmentation keeps to its ranges, and shards are slices of the CPU'
   const Values levels =
       DeviceLoader(white, {.batch = 500, .augmentation = {.brightness = 0.2, .contrast = 0.1}})
           .next()
-          .images.to_vector();
+          .inputs.to_vector();
   CHECK(std::abs(*std::min_element(levels.begin(), levels.end()) - 0.74) <= 0.02);
   CHECK(std::abs(*std::max_element(levels.begin(), levels.end()) - 1.29) <= 0.03);
 
@@ -95,6 +95,6 @@ DEVICE_TEST("augmentation keeps to its ranges, and shards are slices of the CPU'
   const Batch whole = DeviceLoader(set.to(Device::CPU), options).next(4);
   options.shard = {2, 3};
   const Batch share = DeviceLoader(set, options).next(4);
-  CHECK(close(share.images, whole.images.rows(6, 4), 1e-6));
-  CHECK(same(share.labels, whole.labels.rows(6, 4)));
+  CHECK(close(share.inputs, whole.inputs.rows(6, 4), 1e-6));
+  CHECK(same(share.targets, whole.targets.rows(6, 4)));
 }

@@ -1,4 +1,5 @@
 #include <ballast/core/detail/plan_cache.h>
+#include <ballast/core/io/detail/chart.h>
 
 #include <sys/resource.h>
 
@@ -143,5 +144,5 @@ TEST_CASE("a metrics log is written as CSV and as SVG") {
   CHECK(svg.find("a&#60;b") != std::string::npos);
   CHECK(svg.find("nan") == std::string::npos);
   CHECK(csv_text("=1+1") == "'=1+1");
-  CHECK(xml_text("\xff\x01\uFFFF") == "\uFFFD\uFFFD\uFFFD");
+  CHECK(detail::xml_text("\xff\x01\uFFFF") == "\uFFFD\uFFFD\uFFFD");
 }

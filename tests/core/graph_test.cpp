@@ -1,4 +1,5 @@
 #include <ballast/core/detail/environment.h>
+#include <ballast/core/detail/tensor_impl.h>
 
 #include "support.h"
 
@@ -138,10 +139,10 @@ GPU_TEST("a graph keeps what it uses alive, counts as a write, and notices a mov
   const Graph graph(device, [&] { total.add_(addend); });
   addend = {};
   const Tensor other = full({4}, 100, {.device = device});
-  const int64_t version = total.version();
+  const int64_t version = detail::impl(total).storage->version();
   graph.replay();
   CHECK(near(total, {3, 3, 3, 3}));
-  CHECK(total.version() > version);
+  CHECK(detail::impl(total).storage->version() > version);
 
   Linear layer(4, 1);
   layer.to(device);

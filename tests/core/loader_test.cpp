@@ -27,8 +27,8 @@ struct Numbers : Dataset {
 Values epoch_of(DataLoader& loader) {
   Values all;
   for (const Batch& batch : loader) {
-    const Values values = batch.images.to_vector();
-    for (int64_t i = 0; i < batch.labels.numel(); ++i) CHECK(batch.labels.at({i}) == values[2 * i]);
+    const Values values = batch.inputs.to_vector();
+    for (int64_t i = 0; i < batch.targets.numel(); ++i) CHECK(batch.targets.at({i}) == values[2 * i]);
     all.insert(all.end(), values.begin(), values.end());
   }
   return all;
@@ -67,7 +67,7 @@ TEST_CASE("shards split each batch, and drop_last leaves out a short one") {
   DataLoader right(data, {.batch = 5, .drop_last = true, .shard = {1, 2}});
   CHECK(whole.batches_per_epoch() == 2);
   for (int i = 0; i < 5; ++i)
-    CHECK(same(concat({left.next().images, right.next().images}, 0), whole.next().images));
+    CHECK(same(concat({left.next().inputs, right.next().inputs}, 0), whole.next().inputs));
 }
 
 TEST_CASE("a sample's failure reaches the caller, who can go on") {
@@ -78,7 +78,7 @@ TEST_CASE("a sample's failure reaches the caller, who can go on") {
   CHECK_ERROR(loader.next(), "sample is broken");
   CHECK(loader.position() == 1);
   data.broken = -1;
-  CHECK(near(loader.next().labels, {4, 5, 6, 7}));
+  CHECK(near(loader.next().targets, {4, 5, 6, 7}));
 
   Numbers uneven(4);
   uneven.odd = 2;
@@ -99,7 +99,7 @@ TEST_CASE("an image folder labels by sorted sub-folders") {
   const ImageFolder images(folder.path, plain);
   CHECK(images.classes() == std::vector<std::string>{"a é", "b"});
   CHECK(images.labels() == std::vector<int64_t>{0, 1, 1});
-  CHECK(DataLoader(images).next().images.shape() == Shape{3, 3, 2, 3});
+  CHECK(DataLoader(images).next().inputs.shape() == Shape{3, 3, 2, 3});
 
   CHECK(ImageFolder(folder.path, plain, {.classes = {"b", "c", "a é"}}).labels().size() == 3);
   CHECK_ERROR(ImageFolder(folder.path, plain, {.classes = {"b"}}), "a é");
@@ -127,7 +127,7 @@ TEST_CASE("an untidy image folder gives what a clean one would, or names the cau
   const ImageTransform plain = [](const Image& image, SampleRandom&) { return to_tensor(image); };
   const ImageFolder train(folder / "train/", plain);
   CHECK(train.labels() == std::vector<int64_t>{0, 0, 1});
-  CHECK(same(DataLoader(train).next().images, ones({3, 3, 8, 8})));
+  CHECK(same(DataLoader(train).next().inputs, ones({3, 3, 8, 8})));
   CHECK(ImageFolder(folder / "test", plain, {train.classes()}).labels() == std::vector<int64_t>{1});
   CHECK_ERROR(ImageFolder(folder / "test", plain, {{"dog", "dog"}}), "'dog' twice");
 

@@ -1,4 +1,5 @@
 #include <ballast/core/detail/check.h>
+#include <ballast/core/detail/log.h>
 #include <ballast/core/kernels/kernel.h>
 
 #include "support.h"
@@ -108,7 +109,7 @@ DEVICE_TEST("printing") {
 
 TEST_CASE("the log drops messages below its level") {
   const LogCapture log;
-  log_message(LogLevel::Info, "quiet");
-  log_message(LogLevel::Warning, "loud {}");
+  detail::log_message(LogLevel::Info, "quiet");
+  detail::log_message(LogLevel::Warning, "loud {}");
   CHECK(log.text == "loud {}\n");
 }

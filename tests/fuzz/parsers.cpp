@@ -1,6 +1,8 @@
 // libFuzzer targets for the parsers: ballast-fuzz TARGET CORPUS [libFuzzer's flags]. A refusal is a
 // ballast::Error. Any other exception, and whatever a sanitizer finds, is a fault.
+#include <ballast/core/detail/files.h>
 #include <ballast/core/detail/plan_cache.h>
+#include <ballast/core/io/detail/chart.h>
 
 #include <unistd.h>
 
@@ -25,7 +27,7 @@ std::string as_file(const std::string& name, const std::string& bytes) {
 
 std::string gzipped(const std::string& bytes) {
   write_gzip(scratch / "seed", bytes);
-  return read_file(scratch / "seed");
+  return detail::read_file(scratch / "seed");
 }
 
 template <class F>
@@ -45,7 +47,8 @@ Target tensors() {
   static const Checkpoint checkpoint = Checkpoint().add("model", net);
   save(net, scratch / "weights");
   checkpoint.save(scratch / "checkpoint");
-  return {{read_file(scratch / "weights"), read_file(scratch / "checkpoint")}, [](const std::string& bytes) {
+  return {{detail::read_file(scratch / "weights"), detail::read_file(scratch / "checkpoint")},
+          [](const std::string& bytes) {
             const std::string path = as_file("tensors", bytes);
             attempt([&] { checkpoint.load(path); });
             load(net, path, {.strict = false});
@@ -109,7 +112,7 @@ Target names() {
   return {{"=a,\"b\"\n<c>&\xc3\xa9"}, [](const std::string& bytes) {
             const std::string cell = csv_text(bytes);
             const bool splits = !cell.starts_with('"') && cell.find_first_of(",\r\n") != std::string::npos;
-            if (splits || xml_text(bytes).find_first_of("<>\"'\0"s) != std::string::npos)
+            if (splits || detail::xml_text(bytes).find_first_of("<>\"'\0"s) != std::string::npos)
               throw std::logic_error("a name did not stay text");
           }};
 }

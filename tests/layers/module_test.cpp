@@ -118,7 +118,7 @@ DEVICE_TEST("a small network learns") {
     }
   }
   net.eval();
-  CHECK(cross_entropy(net(image_batch(set, 0, 64, {}).images), set.labels).item() < 0.1);
+  CHECK(cross_entropy(net(image_batch(set, 0, 64, {}).inputs), set.labels).item() < 0.1);
 }
 
 DEVICE_TEST("a convolution and its activation give the same fused as apart, with a tape and without") {

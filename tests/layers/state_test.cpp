@@ -50,7 +50,7 @@ struct Run {
     for (; step < end; ++step) {
       const Batch batch = loader.next();
       Tape tape;
-      tape.backward(amp.scale(cross_entropy(amp(batch.images), batch.labels)));
+      tape.backward(amp.scale(cross_entropy(amp(batch.inputs), batch.targets)));
       amp.step({adam}, 1);
     }
   }

@@ -34,7 +34,7 @@ void train(Device device, const std::string& scene) {
     for (int half = 0; half < 2; ++half) {
       const Batch batch = loader.next();
       Tape tape;
-      parallel.backward(tape, cross_entropy(net(batch.images), batch.labels), parallel.shard().share(7));
+      parallel.backward(tape, cross_entropy(net(batch.inputs), batch.targets), parallel.shard().share(7));
     }
     sgd.step();
     sgd.zero_grad();

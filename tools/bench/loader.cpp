@@ -22,7 +22,7 @@ void bench_loader(Bench& bench) {
     const auto start = std::chrono::steady_clock::now();
     DataLoader loader(images, {.device = bench.device});
     int64_t count = 0;
-    while (count < 2000) count += loader.next().images.size(0);
+    while (count < 2000) count += loader.next().inputs.size(0);
     synchronize(bench.device);
     const std::chrono::duration<double> seconds = std::chrono::steady_clock::now() - start;
     bench.table.row({name, fixed(static_cast<double>(count) / seconds.count())});

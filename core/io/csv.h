@@ -1,0 +1,11 @@
+#pragma once
+
+#include <string>
+
+namespace ballast {
+
+/// A name as one CSV cell, quoted if need be. One that a spreadsheet would run as a formula starts with an
+/// apostrophe.
+std::string csv_text(const std::string& text);
+
+}  // namespace ballast
