@@ -1,5 +1,5 @@
 #include <ballast/autograd/detail/tape_state.h>
-#include <ballast/autograd/optim/detail/ready.h>
+#include <ballast/autograd/optim/detail/joint_step.h>
 #include <ballast/core/backend/backend.h>
 #include <ballast/core/backend/gradients.h>
 #include <ballast/core/detail/check.h>
@@ -43,7 +43,6 @@ Tensor MixedPrecision::operator()(const Tensor& x) {
 }
 
 void MixedPrecision::step(const Optimizers& optimizers, double max_norm) {
-  const Tensors parameters = ready_parameters(kMixedPrecision, optimizers);
   if (scaler_) {
     expect(in_step_, kMixedPrecision,
            "expected the forward pass to go through this object, so that a skipped step can be undone");
@@ -51,8 +50,9 @@ void MixedPrecision::step(const Optimizers& optimizers, double max_norm) {
     backend<GradientBackend>(skipped.device()).copy_if(buffers_, before_, skipped);
     in_step_ = false;
   } else {
-    if (max_norm != INFINITY) clip_grad_norm_(parameters, max_norm);
-    for (Optimizer& optimizer : optimizers) optimizer.step();
+    const JointStep joint(kMixedPrecision, optimizers);
+    if (max_norm != INFINITY) clip_grad_norm_(joint.parameters(), max_norm);
+    joint.take();
   }
   for (Optimizer& optimizer : optimizers) optimizer.zero_grad();
 }

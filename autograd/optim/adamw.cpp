@@ -19,16 +19,6 @@ void AdamW::add_group(const Tensors& parameters, const AdamWOptions& options) {
       options.schedule, {"exp_avg", "exp_avg_sq"}, true);
 }
 
-void AdamW::update(const Group& group, const std::vector<size_t>& active, const Tensor& skip) {
-  std::array<Tensors, 5> columns;
-  for (const size_t i : active) {
-    columns[0].push_back(group.parameters[i]);
-    columns[1].push_back(group.parameters[i].grad());
-    for (size_t k = 0; k < 3; ++k) columns.at(2 + k).push_back(group.state[i][k].second);
-  }
-  const auto& kernels = backend<OptimizerBackend>(group.settings.device());
-  kernels.adamw(columns, {group.settings, group.factors, step_count(), skip});
-  kernels.count_step(columns[4], skip);
-}
+void AdamW::update(const GroupUpdate& group) { backend<OptimizerBackend>(group.device()).adamw(group); }
 
 }  // namespace ballast

@@ -24,7 +24,7 @@ class AdamW : public Optimizer {
   void add_group(const Tensors& parameters, const AdamWOptions& options);
 
  private:
-  void update(const Group& group, const std::vector<size_t>& active, const Tensor& skip) override;
+  void update(const detail::GroupUpdate& group) override;
 };
 
 }  // namespace ballast

@@ -1,5 +1,5 @@
 #include <ballast/autograd/arithmetic.h>
-#include <ballast/autograd/optim/detail/ready.h>
+#include <ballast/autograd/optim/detail/joint_step.h>
 #include <ballast/autograd/optim/gradient_scaling.h>
 #include <ballast/autograd/reduce.h>
 #include <ballast/autograd/tape.h>
@@ -43,7 +43,7 @@ Tensor rescale(const char* op, const Tensors& parameters, Device device, Gradien
 
 Tensor clip_grad_norm_(const Tensors& parameters, double max_norm) {
   expect(!parameters.empty(), "clip_grad_norm_", "expected parameters, got none");
-  return rescale("clip_grad_norm_", parameters, parameters[0].device(), {{}, {}, {}, max_norm});
+  return rescale("clip_grad_norm_", parameters, parameters[0].device(), {.max_norm = max_norm});
 }
 
 LossScaler::LossScaler(Device device, const LossScalerOptions& options) : options_(options) {
@@ -63,19 +63,16 @@ Tensor LossScaler::scale(const Tensor& loss) const {
 }
 
 Tensor LossScaler::step(const Optimizers& optimizers, double max_norm) {
-  const Tensors parameters = ready_parameters("LossScaler", optimizers);
+  const JointStep joint("LossScaler", optimizers);
   Tensor skip = empty({}, {DType::Int32, state_.device()});
-  rescale("LossScaler", parameters, state_.device(),
-          {{},
-           {},
-           {},
-           max_norm,
-           state_,
-           skip,
-           options_.growth_factor,
-           options_.backoff_factor,
-           static_cast<double>(options_.growth_interval)});
-  for (Optimizer& optimizer : optimizers) optimizer.step_unless(skip);
+  rescale("LossScaler", joint.parameters(), state_.device(),
+          {.max_norm = max_norm,
+           .scaler = state_,
+           .skip = skip,
+           .growth = options_.growth_factor,
+           .backoff = options_.backoff_factor,
+           .growth_interval = static_cast<double>(options_.growth_interval)});
+  joint.take(skip);
   return skip;
 }
 

@@ -58,17 +58,17 @@ NamedTensors Muon::state() const {
   return all;
 }
 
-void Muon::update(const Group& group, const std::vector<size_t>& active, const Tensor& skip) {
-  const Device device = group.settings.device();
-  for (const size_t i : active) {
-    const Tensor& weight = group.parameters[i];
+void Muon::update(const GroupUpdate& group) {
+  const Device device = group.device();
+  for (size_t i = 0; i < group.weights.size(); ++i) {
+    const Tensor& weight = group.weights[i];
     MuonStep step{
         weight,
-        weight.grad(),
-        group.state[i][0].second,
+        group.gradients[i],
+        group.state[0][i],
         empty({weight.size(0), weight.shape().numel(1)}, {options_.dtype.value_or(weight.dtype()), device}),
         empty({2}, {DType::Float64, device}),
-        {group.settings, group.factors, step_count(), skip},
+        group.scalars,
         rescale_};
     // Each weight's kernels are small and depend on one another, so several weights go side by side.
     run_beside(device, static_cast<int>(i % kLanes), [&] {

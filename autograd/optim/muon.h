@@ -33,7 +33,7 @@ class Muon : public Optimizer {
   NamedTensors state() const override;
 
  private:
-  void update(const Group& group, const std::vector<size_t>& active, const Tensor& skip) override;
+  void update(const detail::GroupUpdate& group) override;
   Tensor orthogonalize(Tensor x) const;
 
   MuonOptions options_;

@@ -61,15 +61,22 @@ void Optimizer::check_step() const {
   expect(any_gradient || !any_learner, op, "no parameter has a gradient; run Tape::backward() first");
 }
 
-void Optimizer::step_unless(const Tensor& skip) {
+void Optimizer::step() {
   check_step();
-  if (skip.defined()) expect_matches(name_, "skip", skip, {}, DType::Int32, step_.device());
+  step_unless({});
+}
+
+void Optimizer::step_unless(const Tensor& skip) {
   for (const Group& group : groups_) {
-    std::vector<size_t> active;
+    GroupUpdate work{.scalars = {group.settings, group.factors, step_, skip}};
     for (size_t i = 0; i < group.parameters.size(); ++i) {
-      if (group.parameters[i].grad().defined()) active.push_back(i);
+      if (!group.parameters[i].grad().defined()) continue;
+      work.weights.push_back(group.parameters[i]);
+      work.gradients.push_back(group.parameters[i].grad());
+      for (size_t k = 0; k < work.state.size(); ++k)
+        work.state.at(k).push_back(k < group.state[i].size() ? group.state[i][k].second : Tensor());
     }
-    if (!active.empty()) update(group, active, skip);
+    if (!work.weights.empty()) update(work);
   }
   backend<OptimizerBackend>(step_.device()).count_step({step_}, skip);
 }

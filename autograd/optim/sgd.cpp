@@ -17,15 +17,6 @@ void SGD::add_group(const Tensors& parameters, const SGDOptions& options) {
       options.schedule, std::vector<std::string>(options.momentum > 0 ? 1 : 0, "momentum_buffer"));
 }
 
-void SGD::update(const Group& group, const std::vector<size_t>& active, const Tensor& skip) {
-  std::array<Tensors, 3> columns;
-  for (const size_t i : active) {
-    columns[0].push_back(group.parameters[i]);
-    columns[1].push_back(group.parameters[i].grad());
-    columns[2].push_back(group.state[i].empty() ? Tensor() : group.state[i][0].second);
-  }
-  backend<OptimizerBackend>(group.settings.device())
-      .sgd(columns, {group.settings, group.factors, step_count(), skip});
-}
+void SGD::update(const GroupUpdate& group) { backend<OptimizerBackend>(group.device()).sgd(group); }
 
 }  // namespace ballast

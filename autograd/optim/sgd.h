@@ -22,7 +22,7 @@ class SGD : public Optimizer {
   void add_group(const Tensors& parameters, const SGDOptions& options);
 
  private:
-  void update(const Group& group, const std::vector<size_t>& active, const Tensor& skip) override;
+  void update(const detail::GroupUpdate& group) override;
 };
 
 }  // namespace ballast

@@ -7,12 +7,12 @@ namespace ballast::detail {
 
 // What to do with gradients whose squared norm is known.
 struct GradientVerdict {
-  Tensor squares;   // float64 []
-  Tensor norm;      // float64 []: written, without the loss scale
-  Tensor factor;    // float64 []: written; it removes the loss scale, and clips
-  double max_norm;  // may be infinite
-  Tensor scaler{};  // float64 [3]: the loss scale, the steps since it changed, and the steps skipped in all
-  Tensor skip{};    // int32 []: written, with a scaler
+  Tensor squares{};  // float64 []
+  Tensor norm{};     // float64 []: written, without the loss scale
+  Tensor factor{};   // float64 []: written; it removes the loss scale, and clips
+  double max_norm;   // may be infinite
+  Tensor scaler{};   // float64 [3]: the loss scale, the steps since it changed, and the steps skipped in all
+  Tensor skip{};     // int32 []: written, with a scaler
   double growth = 0;
   double backoff = 0;
   double growth_interval = 0;

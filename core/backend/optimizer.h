@@ -18,6 +18,16 @@ struct GroupScalars {
   Tensor skip;      // optional int32 []: unless it is 0, nothing changes
 };
 
+// Those of a group's parameters that have a gradient. They have one type.
+struct GroupUpdate {
+  Tensors weights{};
+  Tensors gradients{};
+  std::array<Tensors, 3> state{};  // undefined where the optimizer keeps less
+  GroupScalars scalars;
+
+  Device device() const { return scalars.step.device(); }
+};
+
 struct MuonStep {
   Tensor weight;
   Tensor gradient;
@@ -31,10 +41,10 @@ struct MuonStep {
 struct OptimizerBackend {
   // Adds 1 to each of the int64 counters, unless the step is skipped.
   virtual void count_step(const Tensors& counters, const Tensor& skip) const = 0;
-  // The columns are weights of one type, gradients, and velocities, which are undefined without momentum.
-  virtual void sgd(const std::array<Tensors, 3>& columns, const GroupScalars& group) const = 0;
-  // The columns are weights, gradients, both averages, and int64 counts of each weight's earlier updates.
-  virtual void adamw(const std::array<Tensors, 5>& columns, const GroupScalars& group) const = 0;
+  // The state is the velocity, unless there is no momentum.
+  virtual void sgd(const GroupUpdate& group) const = 0;
+  // The state is both averages, and an int64 count of the weight's updates.
+  virtual void adamw(const GroupUpdate& group) const = 0;
   // Updates the velocity, and writes the squares and the direction scaled to norm 1.
   virtual void muon_direction(const MuonStep& step) const = 0;
   virtual void muon_update(const MuonStep& step) const = 0;

@@ -166,14 +166,18 @@ struct OptimizerKernels final : OptimizerBackend {
     map_list<Exec, int64_t, 1>({counters}, CountStep{read<int32_t>(skip)});
   }
 
-  void sgd(const std::array<Tensors, 3>& columns, const GroupScalars& group) const override {
-    with_wide_type(columns[0].at(0).dtype(),
-                   [&]<class A>(A) { map_list<Exec, A, 3>(columns, SgdUpdate<A>{Scalars(group)}); });
+  void sgd(const GroupUpdate& g) const override {
+    with_wide_type(g.weights.at(0).dtype(), [&]<class A>(A) {
+      map_list<Exec, A, 3>({g.weights, g.gradients, g.state[0]}, SgdUpdate<A>{Scalars(g.scalars)});
+    });
   }
 
-  void adamw(const std::array<Tensors, 5>& columns, const GroupScalars& group) const override {
-    with_wide_type(columns[0].at(0).dtype(),
-                   [&]<class A>(A) { map_list<Exec, A, 5, 4>(columns, AdamWUpdate<A>{Scalars(group)}); });
+  void adamw(const GroupUpdate& g) const override {
+    with_wide_type(g.weights.at(0).dtype(), [&]<class A>(A) {
+      map_list<Exec, A, 5, 4>({g.weights, g.gradients, g.state[0], g.state[1], g.state[2]},
+                              AdamWUpdate<A>{Scalars(g.scalars)});
+    });
+    count_step(g.state[2], g.scalars.skip);
   }
 
   void muon_direction(const MuonStep& step) const override {
