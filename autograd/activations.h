@@ -23,16 +23,4 @@ Tensor gelu(const Tensor& x);
 Tensor sigmoid(const Tensor& x);
 Tensor tanh(const Tensor& x);
 
-/// leaky_relu() with learned slopes of any sign. The shape of `slope` gives the mode: [1] for one slope, [C]
-/// for one per channel (axis 1), or the shape of `x`, with or without its batch axis, for one per element.
-Tensor prelu(const Tensor& x, const Tensor& slope, AtZero at_zero = AtZero::Negative);
-
-/// exp(x) over its sum along `axis`, and the logarithm of that.
-Tensor softmax(const Tensor& x, int axis);
-Tensor log_softmax(const Tensor& x, int axis);
-
-/// In training, zeroes each value with probability `p`, and divides the rest by 1 - p. It keeps no mask:
-/// backward draws the same numbers again.
-Tensor dropout(const Tensor& x, double p = 0.5, bool training = true);
-
 }  // namespace ballast

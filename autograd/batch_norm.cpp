@@ -1,6 +1,7 @@
 #include <ballast/autograd/arithmetic.h>
 #include <ballast/autograd/batch_norm.h>
 #include <ballast/autograd/detail/bn_call.h>
+#include <ballast/autograd/prelu.h>
 #include <ballast/core/detail/check.h>
 
 #include <algorithm>

@@ -103,11 +103,6 @@ Shape output_shape(const Tensor& x, const Tensor& weight, const Conv2dOptions& o
 
 }  // namespace
 
-void detail::expect_extent(const char* op, const char* role, Size2 size, int64_t least) {
-  expect(std::min(size.height, size.width) >= least && std::max(size.height, size.width) <= 1 << 28, op,
-         "expected a ", role, " of ", least, " to 2^28, got ", size);
-}
-
 void detail::check_options(const char* op, const Conv2dOptions& options) {
   expect_extent(op, "stride", options.stride, 1);
   expect_extent(op, "padding", options.padding, 0);

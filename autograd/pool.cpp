@@ -55,12 +55,6 @@ std::vector<int> spatial_axes(const char* op, const Tensor& x) {
 
 }  // namespace
 
-void detail::check_images(const char* op, const Tensor& x) {
-  expect_floating(op, "input", x);
-  expect(x.rank() == 4, op, "expected an input [N, C, H, W], got ", x.shape());
-  expect_extent(op, "map size", {x.size(2), x.size(3)}, 1);
-}
-
 Tensor max_pool2d(const Tensor& x, Size2 window, const Pool2dOptions& options) {
   return pool("max_pool2d", x, window, options, true);
 }

@@ -5,6 +5,7 @@
 #include <ballast/core/detail/lanes.h>
 #include <ballast/core/detail/repetition.h>
 #include <ballast/core/graph.h>
+#include <ballast/core/memory.h>
 
 #include <atomic>
 

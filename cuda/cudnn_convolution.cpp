@@ -2,6 +2,7 @@
 #include <ballast/core/detail/environment.h>
 #include <ballast/core/detail/log.h>
 #include <ballast/core/detail/tensor_impl.h>
+#include <ballast/core/math_options.h>
 #include <ballast/cuda/context.h>
 #include <ballast/cuda/cudnn_convolution.h>
 #include <ballast/cuda/cudnn_plan.h>

@@ -1,3 +1,4 @@
+#include <ballast/core/math_options.h>
 #include <ballast/cuda/cudnn_plan.h>
 
 #include <algorithm>

@@ -1,6 +1,7 @@
 #include <ballast/core/backend/matmul.h>
 #include <ballast/core/detail/check.h>
 #include <ballast/core/detail/tensor_impl.h>
+#include <ballast/core/math_options.h>
 #include <ballast/cuda/context.h>
 #include <ballast/cuda/with_room.h>
 

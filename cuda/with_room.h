@@ -2,6 +2,7 @@
 
 #include <ballast/core/device.h>
 #include <ballast/core/error.h>
+#include <ballast/core/memory.h>
 
 namespace ballast::detail {
 

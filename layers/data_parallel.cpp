@@ -2,8 +2,8 @@
 #include <ballast/core/detail/check.h>
 #include <ballast/core/detail/environment.h>
 #include <ballast/core/detail/tensor_impl.h>
+#include <ballast/layers/batch_norm_base.h>
 #include <ballast/layers/data_parallel.h>
-#include <ballast/layers/spatial_bn.h>
 
 #include <algorithm>
 #include <set>

@@ -12,9 +12,4 @@ void fan_in_uniform_(const Tensor& weight, const Tensor& bias = {});
 /// kept.
 void identity_filters_(const Tensor& weight);
 
-/// Filters [2 * P, C, size, size] that whiten the P = C * size * size values of a patch of `images` [N, C, H,
-/// W]: the eigenvectors of the patches' uncentred second moment, each over sqrt(eigenvalue + eps), and then
-/// their negatives. It waits for the device.
-Tensor whitening_filters(const Tensor& images, int64_t size, double eps);
-
 }  // namespace ballast

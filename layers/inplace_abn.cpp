@@ -14,7 +14,7 @@ InPlaceABN::InPlaceABN(int64_t channels, const InPlaceABNOptions& options)
 
 InPlaceABNOptions InPlaceABN::options() const {
   InPlaceABNOptions result = options_;
-  result.norm = norm_options();
+  result.norm = norm_;
   return result;
 }
 

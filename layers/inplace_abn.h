@@ -1,7 +1,7 @@
 #pragma once
 
 #include <ballast/autograd/inplace_abn.h>
-#include <ballast/layers/spatial_bn.h>
+#include <ballast/layers/batch_norm_base.h>
 
 namespace ballast {
 

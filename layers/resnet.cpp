@@ -4,9 +4,10 @@
 #include <ballast/autograd/tape.h>
 #include <ballast/core/detail/check.h>
 #include <ballast/core/random.h>
-#include <ballast/layers/activations.h>
 #include <ballast/layers/detail/shape_log.h>
+#include <ballast/layers/fold.h>
 #include <ballast/layers/inplace_abn.h>
+#include <ballast/layers/prelu.h>
 #include <ballast/layers/recompute.h>
 #include <ballast/layers/resnet.h>
 

@@ -3,6 +3,7 @@
 #include <ballast/layers/activations.h>
 #include <ballast/layers/conv2d.h>
 #include <ballast/layers/detail/shape_log.h>
+#include <ballast/layers/prelu.h>
 #include <ballast/layers/sequential.h>
 #include <ballast/layers/spatial_bn.h>
 

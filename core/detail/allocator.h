@@ -1,6 +1,6 @@
 #pragma once
 
-#include <ballast/core/device.h>
+#include <ballast/core/memory.h>
 
 #include <map>
 #include <mutex>

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <ballast/layers/spatial_bn.h>
+#include <ballast/layers/batch_norm_base.h>
 
 namespace ballast::detail {
 

@@ -1,5 +1,5 @@
 #include <ballast/core/detail/check.h>
-#include <ballast/layers/activations.h>
+#include <ballast/layers/prelu.h>
 
 #include <cmath>
 

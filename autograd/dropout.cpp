@@ -1,0 +1,25 @@
+#include <ballast/autograd/dropout.h>
+#include <ballast/autograd/tape.h>
+#include <ballast/core/backend/backend.h>
+#include <ballast/core/backend/random.h>
+#include <ballast/core/detail/check.h>
+#include <ballast/core/detail/repetition.h>
+
+namespace ballast {
+using namespace detail;
+
+Tensor dropout(const Tensor& x, double p, bool training) {
+  expect_floating("dropout", "input", x);
+  expect_fraction("dropout", "p", p);
+  if (!training || p == 0) return x;
+  const Tensor y = empty_like(x);
+  const Tensor key = next_random_key(x.device());
+  backend<RandomBackend>(x.device()).drop(y, x, key, p);
+  return record("dropout", {x}, y, {key}, [p](const Backward& c) {
+    const Tensor dx = c.grad_buffer();
+    backend<RandomBackend>(dx.device()).drop(dx, c.grad(), c.saved(0), p);
+    return Tensors{dx};
+  });
+}
+
+}  // namespace ballast

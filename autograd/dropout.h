@@ -1,0 +1,11 @@
+#pragma once
+
+#include <ballast/core/tensor.h>
+
+namespace ballast {
+
+/// In training, zeroes each value with probability `p`, and divides the rest by 1 - p. It keeps no mask:
+/// backward draws the same numbers again.
+Tensor dropout(const Tensor& x, double p = 0.5, bool training = true);
+
+}  // namespace ballast

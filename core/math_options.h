@@ -1,0 +1,16 @@
+#pragma once
+
+namespace ballast {
+
+/// Trades that a GPU may make for speed. All are off at the start.
+struct MathOptions {
+  bool tf32 = false;              ///< float32 products and convolutions may lose digits: TF32, Winograd, FFT
+  bool nondeterministic = false;  ///< convolutions may use engines whose bits vary from run to run
+};
+
+/// Sets the options for all later ops.
+void set_math_options(const MathOptions& options);
+/// The options in force.
+MathOptions math_options();
+
+}  // namespace ballast

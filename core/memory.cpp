@@ -1,0 +1,24 @@
+#include <ballast/core/detail/allocator.h>
+#include <ballast/core/detail/lanes.h>
+#include <ballast/core/memory.h>
+
+namespace ballast {
+using namespace detail;
+
+namespace {
+
+// With nothing held back by jobs on other lanes.
+Allocator& settled_allocator(Device device) {
+  if (device == Device::CUDA) join_lanes();
+  return Allocator::of(device);
+}
+
+}  // namespace
+
+MemoryStats memory_stats(Device device) { return settled_allocator(device).stats(); }
+
+void reset_peak_memory(Device device) { settled_allocator(device).reset_peak(); }
+
+void empty_cache(Device device) { settled_allocator(device).empty_cache(); }
+
+}  // namespace ballast

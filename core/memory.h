@@ -1,0 +1,24 @@
+#pragma once
+
+#include <ballast/core/device.h>
+
+#include <cstdint>
+
+namespace ballast {
+
+/// The allocator's figures for one device, in bytes.
+struct MemoryStats {
+  int64_t in_use = 0;              ///< held by live tensors
+  int64_t peak = 0;                ///< the largest `in_use` since reset_peak_memory()
+  int64_t reserved = 0;            ///< taken from the system: in use, cached, or set aside for a Graph
+  int64_t system_allocations = 0;  ///< how many times the system was asked for memory
+};
+
+/// The current figures.
+MemoryStats memory_stats(Device device);
+/// Starts a new peak at the present use.
+void reset_peak_memory(Device device);
+/// Returns cached blocks to the system.
+void empty_cache(Device device);
+
+}  // namespace ballast
