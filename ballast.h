@@ -54,6 +54,7 @@
 #include <ballast/core/log.h>
 #include <ballast/core/math_options.h>
 #include <ballast/core/memory.h>
+#include <ballast/core/no_grad.h>
 #include <ballast/core/random.h>
 #include <ballast/core/shape.h>
 #include <ballast/core/tensor.h>

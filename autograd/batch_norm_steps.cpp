@@ -72,13 +72,10 @@ Tensor merge_moments(const Tensors& parts) {
   constexpr const char* kOp = "merge_moments";
   expect(!parts.empty(), kOp, "expected one part or more, got none");
   check_table(kOp, "the moments", parts[0], 3);
-  const Tensor all = empty({static_cast<int64_t>(parts.size()), 3, parts[0].size(1)}, parts[0].options());
-  for (int64_t i = 0; i < all.size(0); ++i) {
-    expect_matches(kOp, "each part", parts[i], parts[0].shape(), DType::Float64, all.device());
-    all.rows(i, 1).reshape(parts[i].shape()).copy_(parts[i].detach());
-  }
+  for (const Tensor& part : parts)
+    expect_matches(kOp, "each part", part, parts[0].shape(), DType::Float64, parts[0].device());
   Tensor moments = empty_like(parts[0]);
-  kernels(all).merge(moments, all, nullptr);
+  kernels(moments).merge(moments, stacked(parts), nullptr);
   return moments;
 }
 

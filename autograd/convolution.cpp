@@ -1,10 +1,8 @@
-#include <ballast/autograd/activations.h>
 #include <ballast/autograd/convolution.h>
 #include <ballast/autograd/detail/bias.h>
 #include <ballast/autograd/detail/options.h>
 #include <ballast/autograd/detail/tape_state.h>
 #include <ballast/core/backend/convolution.h>
-#include <ballast/core/debug.h>
 #include <ballast/core/detail/check.h>
 #include <ballast/core/detail/lanes.h>
 #include <ballast/core/detail/tensor_impl.h>
@@ -122,19 +120,6 @@ Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias, const C
   y = record("conv2d", {x, weight}, y, {needs_grad(weight) ? x : Tensor(), needs_grad(x) ? w : Tensor()},
              ConvolutionNode{options, x.shape(), weight.shape(), weight.options()});
   return add_bias("conv2d", y, bias);
-}
-
-Tensor detail::conv2d_activated(const Tensor& x, const Tensor& weight, const Tensor& bias,
-                                const Conv2dOptions& options, AfterBias activation) {
-  if (!bias.defined() || needs_grad(x) || needs_grad(weight) || needs_grad(bias) || detect_anomaly()) {
-    const Tensor y = conv2d(x, weight, bias, options);
-    return activation == AfterBias::Relu ? relu_(y) : gelu(y);
-  }
-  Tensor y = conv2d(x, weight, {}, options);
-  check_bias("conv2d", bias, y.size(1), x);
-  backend<ReduceBackend>(y.device())
-      .add_bias(y, bias.to(wide_type(y.dtype())), ChannelGeometry::across(split_at(y, 1)), activation);
-  return y;
 }
 
 }  // namespace ballast

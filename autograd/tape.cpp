@@ -57,10 +57,6 @@ Tensors Tape::gradients(const Tensors& outputs, const Tensors& output_gradients,
   return result;
 }
 
-NoGrad::NoGrad() : paused_(std::exchange(ViewRecorder::current(), nullptr)) {}
-
-NoGrad::~NoGrad() { ViewRecorder::current() = paused_; }
-
 Tensor Backward::grad_buffer(size_t output) const {
   return owned_.at(output) ? grad(output) : empty_like(grad(output));
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <ballast/core/no_grad.h>
 #include <ballast/core/tensor.h>
 
 #include <functional>
@@ -9,7 +10,6 @@
 namespace ballast {
 namespace detail {
 class TapeState;
-struct ViewRecorder;
 }  // namespace detail
 
 /// While a Tape lives, the ops of its thread are recorded on it; outside one, nothing is. A tape runs
@@ -36,18 +36,6 @@ class Tape {
  private:
   friend class detail::TapeState;
   std::unique_ptr<detail::TapeState> state_;
-};
-
-/// Pauses this thread's recording while it lives.
-class NoGrad {
- public:
-  NoGrad();
-  ~NoGrad();
-  NoGrad(const NoGrad&) = delete;
-  NoGrad& operator=(const NoGrad&) = delete;
-
- private:
-  detail::ViewRecorder* paused_;
 };
 
 /// What an op's backward function is given.

@@ -66,6 +66,14 @@ void detail::transfer(std::string_view op, const Tensor& target, const Tensor& s
   }
 }
 
+Tensor detail::stacked(const Tensors& parts) {
+  Shape shape = parts.at(0).shape();
+  shape.insert(shape.begin(), std::ssize(parts));
+  Tensor all = empty(shape, {parts[0].dtype(), parts[0].device()});
+  for (int64_t i = 0; i < shape[0]; ++i) all.rows(i, 1).reshape(parts[0].shape()).copy_(parts[i].detach());
+  return all;
+}
+
 const Tensor& Tensor::fill_(double value) const {
   expect_mutable("fill_", *this);
   if (!is_floating(dtype())) {

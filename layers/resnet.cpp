@@ -1,10 +1,9 @@
 #include <ballast/autograd/arithmetic.h>
-#include <ballast/autograd/detail/bias.h>
 #include <ballast/autograd/pool.h>
 #include <ballast/autograd/tape.h>
 #include <ballast/core/detail/check.h>
 #include <ballast/core/random.h>
-#include <ballast/layers/detail/shape_log.h>
+#include <ballast/layers/detail/fusion.h>
 #include <ballast/layers/fold.h>
 #include <ballast/layers/inplace_abn.h>
 #include <ballast/layers/prelu.h>
@@ -56,9 +55,7 @@ class ResNet::Unit {
     if (in_place_) return (*in_place_)(conv_(x));
     if (norm_ && prelu_) return norm_->forward(conv_(x), {Activation::LeakyReLU, side, {}, prelu_->weight});
     if (norm_) return norm_->forward(conv_(x), {activates_ ? Activation::ReLU : Activation::Identity, side});
-    if (activates_ && !prelu_ && !side.defined())
-      return ShapeLog::note(conv_,
-                            conv2d_activated(x, conv_.weight, conv_.bias, conv_.options(), AfterBias::Relu));
+    if (activates_ && !prelu_ && !side.defined()) return convolve_and_activate(conv_, x, AfterBias::Relu);
     const Tensor y = side.defined() ? conv_(x) + side : conv_(x);
     return prelu_ ? (*prelu_)(y) : activates_ ? relu_(y) : y;
   }

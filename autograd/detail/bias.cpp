@@ -11,11 +11,11 @@ void check_bias(const char* op, const Tensor& bias, int64_t size, const Tensor& 
   expect(bias.shape() == Shape{size}, op, "expected a bias of shape [", size, "], got ", bias.shape());
 }
 
-Tensor add_bias(const char* op, const Tensor& y, const Tensor& bias) {
+Tensor add_bias(const char* op, const Tensor& y, const Tensor& bias, AfterBias after) {
   if (!bias.defined()) return y;
   const Tensor wide = bias.to(wide_type(y.dtype()));
   const auto geometry = ChannelGeometry::across(split_at(y, 1));
-  backend<ReduceBackend>(y.device()).add_bias(y, wide, geometry, AfterBias::Nothing);
+  backend<ReduceBackend>(y.device()).add_bias(y, wide, geometry, after);
   return record(op, {y, wide}, y, {}, [geometry, options = wide.options()](const Backward& c) {
     const Tensor dbias = c.needs(1) ? empty({geometry.channels}, options) : Tensor();
     if (c.needs(1)) backend<ReduceBackend>(options.device).sum(dbias, c.grad(), geometry, 1);

@@ -60,8 +60,6 @@ struct CpuExecutor {
   static Faults* faults();
 
  private:
-  static constexpr int64_t kParallelElements = 8 * kParallelItems;
-
   template <class... Pass>
   static void run_tasks(const ChannelCut& cut, Pass&... passes) {
     const int64_t elements = cut.batches * cut.outer * cut.channels * cut.inner;

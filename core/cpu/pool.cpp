@@ -125,7 +125,7 @@ void run(const Tensor& target, void* positions, const Tensor& source, const Pool
   with_float_type(target.dtype(), [&]<class T>(T) {
     T* to = write<T>(target);
     const T* from = read<T>(source);
-    const bool large = target.numel() + source.numel() >= 8 * kParallelItems;
+    const bool large = target.numel() + source.numel() >= kParallelElements;
     in_parallel(target.numel() / length, large, [&](int64_t first, int64_t last) {
       std::vector<Wide<T>> values(length);
       std::vector<int> where(kMax ? lines.out_columns * lines.depth : 0);

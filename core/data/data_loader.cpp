@@ -6,6 +6,7 @@
 #include <ballast/core/detail/parallel.h>
 #include <ballast/core/detail/tensor_impl.h>
 #include <ballast/core/kernels/philox.h>
+#include <ballast/core/no_grad.h>
 #include <ballast/core/threads.h>
 
 #include <array>
@@ -130,10 +131,7 @@ class DataLoader::Workers {
 
   // The caller's tape must not record the samples that happen to fall to its thread.
   void work_on_pool() {
-    struct Pause {
-      ViewRecorder* paused = std::exchange(ViewRecorder::current(), nullptr);
-      ~Pause() { ViewRecorder::current() = paused; }
-    } const pause;
+    const NoGrad paused;
     in_parallel(num_threads(), true, [this](int64_t, int64_t) { work(); });
   }
 

@@ -6,6 +6,7 @@ namespace ballast::detail {
 
 // Below this many items, waking the threads costs more than they save.
 constexpr int64_t kParallelItems = 2048;
+constexpr int64_t kParallelElements = 8 * kParallelItems;  // the same for a vector loop
 
 void share_out(int64_t count, const void* state, void (*run)(const void* state, int64_t first, int64_t last));
 

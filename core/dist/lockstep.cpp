@@ -111,19 +111,7 @@ class Part final : public Communicator {
   int rank() const override { return index_; }
   int size() const override { return table_.size(); }
 
-  Tensor all_gather(const Tensor& x) override {
-    return table_
-        .exchange(index_, x,
-                  [](const Tensors& offers) {
-                    Shape shape = offers[0].shape();
-                    shape.insert(shape.begin(), static_cast<int64_t>(offers.size()));
-                    Tensor all = empty(shape, {offers[0].dtype(), offers[0].device()});
-                    for (int64_t i = 0; i < shape[0]; ++i)
-                      all.rows(i, 1).reshape(offers[i].shape()).copy_(offers[i]);
-                    return all;
-                  })
-        .clone();
-  }
+  Tensor all_gather(const Tensor& x) override { return table_.exchange(index_, x, stacked).clone(); }
 
   void all_reduce(const Tensor& x) override {
     expect_mutable("all_reduce", x);

@@ -2,6 +2,7 @@
 
 #include <ballast/core/backend/loss.h>
 #include <ballast/core/kernels/kernel.h>
+#include <ballast/core/kernels/vectors.h>
 
 namespace ballast::detail {
 
@@ -14,7 +15,7 @@ struct Targets {
   const int64_t* labels;
   const A* class_weights;
   int64_t classes, samples, ignored;
-  Divisor inner;
+  Vectors vectors;
   A smoothing;
 
   explicit Targets(const CrossEntropy& problem)
@@ -24,13 +25,9 @@ struct Targets {
         classes(problem.split.length),
         samples(problem.labels.numel()),
         ignored(problem.ignored),
-        inner(problem.split.inner),
+        vectors(problem.split),
         smoothing(A(problem.smoothing)) {}
 
-  BALLAST_INLINE int64_t start(int64_t sample) const {
-    const auto [outer, within] = inner.divide(sample);
-    return outer * classes * inner.value() + within;
-  }
   BALLAST_INLINE bool counts(int64_t label) const {
     return label != ignored && label >= 0 && label < classes;
   }
@@ -49,8 +46,8 @@ struct CrossEntropyForward : Targets<T> {
 
   template <class Team>
   BALLAST_INLINE void operator()(int64_t sample, const Team& team) const {
-    const T* x = this->logits + this->start(sample);
-    const int64_t step = this->inner.value();
+    const T* x = this->logits + this->vectors.at(sample, 0);
+    const int64_t step = this->vectors.inner.value();
     const int64_t label = this->labels[sample];
     A largest = -INFINITY;
     for (int64_t c = team.rank; c < this->classes; c += team.size)
@@ -87,7 +84,7 @@ struct CrossEntropyBackward : Targets<T> {
 
   template <class Team>
   BALLAST_INLINE void operator()(int64_t sample, const Team& team) const {
-    const int64_t start = this->start(sample);
+    const int64_t start = this->vectors.at(sample, 0);
     const int64_t label = this->labels[sample];
     A mass = 0;
     for (int64_t c = team.rank; c < this->classes; c += team.size) mass += this->target(c, label);
@@ -95,7 +92,7 @@ struct CrossEntropyBackward : Targets<T> {
     A scale = dloss[dloss_per_sample ? sample : 0];
     if (totals != nullptr) scale = totals[1] != 0 ? scale / totals[1] : 0;
     for (int64_t c = team.rank; c < this->classes; c += team.size) {
-      const int64_t offset = start + c * this->inner.value();
+      const int64_t offset = start + c * this->vectors.inner.value();
       const A p =
           std::exp(widen(this->logits[offset]) - partition[sample] - partition[this->samples + sample]);
       dlogits[offset] = convert<T>(this->counts(label) ? scale * (p * mass - this->target(c, label)) : A{0});
@@ -133,8 +130,8 @@ struct LossKernels final : LossBackend {
   void cross_entropy(const Tensor& terms, const CrossEntropy& problem) const override {
     with_float_type(problem.logits.dtype(), [&]<class T>(T) {
       using A = Wide<T>;
-      over_samples(problem, CrossEntropyForward<T>{Targets<T>(problem), write<A>(terms),
-                                                   write<A>(problem.partition), Exec::faults()});
+      over_samples(CrossEntropyForward<T>{Targets<T>(problem), write<A>(terms), write<A>(problem.partition),
+                                          Exec::faults()});
     });
   }
 
@@ -148,8 +145,7 @@ struct LossKernels final : LossBackend {
                               const CrossEntropy& problem) const override {
     with_float_type(dlogits.dtype(), [&]<class T>(T) {
       using A = Wide<T>;
-      over_samples(problem,
-                   CrossEntropyBackward<T>{Targets<T>(problem), write<T>(dlogits), read<A>(problem.partition),
+      over_samples(CrossEntropyBackward<T>{Targets<T>(problem), write<T>(dlogits), read<A>(problem.partition),
                                            read<A>(dloss), dloss.rank() > 0, read<A>(totals)});
     });
   }
@@ -162,8 +158,8 @@ struct LossKernels final : LossBackend {
   }
 
   template <class F>
-  static void over_samples(const CrossEntropy& problem, const F& f) {
-    Exec::for_each_team(problem.labels.numel(), problem.split.inner == 1 ? problem.split.length : 1, f);
+  static void over_samples(const F& f) {
+    Exec::for_each_team(f.vectors.count, f.vectors.adjacent(), f);
   }
 };
 

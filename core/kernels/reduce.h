@@ -2,6 +2,7 @@
 
 #include <ballast/core/kernels/channel_op.h>
 #include <ballast/core/kernels/formulas.h>
+#include <ballast/core/kernels/vectors.h>
 
 namespace ballast::detail {
 
@@ -52,16 +53,14 @@ template <class T>
 struct ArgMax {
   int64_t* positions;
   const T* x;
-  int64_t length;
-  Divisor inner;
+  Vectors vectors;
 
   template <class Team>
   BALLAST_INLINE void operator()(int64_t vector, const Team& team) const {
-    const auto [outer, within] = inner.divide(vector);
-    const T* values = x + outer * length * inner.value() + within;
+    const T* values = x + vectors.at(vector, 0);
     Candidate<Wide<T>> best{0, -1};
-    for (int64_t i = team.rank; i < length; i += team.size) {
-      best = BetterCandidate{}(best, {widen(values[i * inner.value()]), i});
+    for (int64_t i = team.rank; i < vectors.length; i += team.size) {
+      best = BetterCandidate{}(best, {widen(values[i * vectors.inner.value()]), i});
     }
     best = team.reduce(best, BetterCandidate{});
     if (team.rank == 0) positions[vector] = best.position;
@@ -91,9 +90,9 @@ struct ReduceKernels final : ReduceBackend {
 
   void argmax(const Tensor& positions, const Tensor& x, const AxisSplit& split) const override {
     with_float_type(x.dtype(), [&]<class T>(T) {
-      Exec::for_each_team(
-          positions.numel(), split.inner == 1 ? split.length : 1,
-          ArgMax<T>{write<int64_t>(positions), read<T>(x), split.length, Divisor(split.inner)});
+      const Vectors vectors(split);
+      Exec::for_each_team(vectors.count, vectors.adjacent(),
+                          ArgMax<T>{write<int64_t>(positions), read<T>(x), vectors});
     });
   }
 };

@@ -1,0 +1,13 @@
+#include <ballast/core/detail/tensor_impl.h>
+#include <ballast/core/no_grad.h>
+
+#include <utility>
+
+namespace ballast {
+using namespace detail;
+
+NoGrad::NoGrad() : paused_(std::exchange(ViewRecorder::current(), nullptr)) {}
+
+NoGrad::~NoGrad() { ViewRecorder::current() = paused_; }
+
+}  // namespace ballast
