@@ -1,4 +1,4 @@
-add_library(ballast-examples STATIC common/model_file.cpp common/training.cpp)
+add_library(ballast-examples STATIC common/images.cpp common/model_file.cpp common/training.cpp)
 ballast_compile_options(ballast-examples)
 target_include_directories(ballast-examples PUBLIC common)
 target_link_libraries(ballast-examples PUBLIC ballast::ballast)

@@ -1,4 +1,5 @@
 ballast_add_program(ballast-op op/main.cpp op/run.cpp)
+target_link_libraries(ballast-op PRIVATE ballast-examples)
 
 if(NOT PROJECT_IS_TOP_LEVEL)
   return()
@@ -6,6 +7,7 @@ endif()
 
 ballast_add_program(ballast-bench bench/main.cpp bench/measure.cpp bench/layers.cpp bench/loader.cpp
                     bench/models.cpp bench/parts.cpp bench/scale.cpp)
+target_link_libraries(ballast-bench PRIVATE ballast-examples)
 if(BALLAST_WITH_CUDA)
   target_compile_definitions(ballast-bench PRIVATE BENCH_WITH_CUDA)
   target_link_libraries(ballast-bench PRIVATE CUDA::cudart_static)

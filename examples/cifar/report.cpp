@@ -7,7 +7,6 @@
 
 #include <cmath>
 #include <cstdio>
-#include <stdexcept>
 
 Report::Report(Job job) : job_(std::move(job)), terminal_(isatty(STDOUT_FILENO) != 0) {
   std::printf("%s on %s: preset %s, %ld steps of %ld images\n", job_.dataset.c_str(), job_.device.c_str(),
@@ -27,8 +26,6 @@ void Report::progress(int64_t done, int64_t total) {
 
 void Report::epoch(int64_t number, int64_t step, double loss, double accuracy) {
   if (terminal_) std::printf("\r\033[K");
-  if (!std::isfinite(loss))
-    throw std::runtime_error("the loss is no longer finite by step " + std::to_string(step));
   std::printf("epoch %2ld  step %4ld  loss %.4f  training accuracy %6.2f%%\n", number, step, loss,
               100 * accuracy);
   std::fflush(stdout);

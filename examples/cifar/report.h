@@ -28,7 +28,6 @@ class Report {
 
   // Redraws the bar, if the output is a terminal.
   void progress(int64_t done, int64_t total);
-  // Throws if the loss is not finite.
   void epoch(int64_t number, int64_t step, double loss, double accuracy);
   void run(uint64_t seed, double seconds, const Scores& scores);
   // Prints the means over the runs.

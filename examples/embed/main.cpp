@@ -2,9 +2,9 @@
 #include <ballast/ballast.h>
 
 #include <filesystem>
-#include <numeric>
 
 #include "commands.h"
+#include "images.h"
 #include "model_file.h"
 
 using namespace ballast;
@@ -55,9 +55,7 @@ double recall_at_1(const Tensor& embeddings, const std::vector<int64_t>& labels)
   constexpr int64_t kRows = 256;  // of the similarities at a time
   const int64_t count = embeddings.size(0);
   if (count < 2) throw Error("recall needs at least two images to score on, got one");
-  std::vector<double> positions(count);
-  std::iota(positions.begin(), positions.end(), 0);
-  const Tensor position = from_values({count}, positions, {DType::Int64, embeddings.device()});
+  const Tensor position = arange(count, {DType::Int64, embeddings.device()});
   int64_t hits = 0;
   for (int64_t first = 0; first < count; first += kRows) {
     const int64_t rows = std::min(kRows, count - first);

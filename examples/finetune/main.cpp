@@ -2,6 +2,7 @@
 #include <ballast/ballast.h>
 
 #include "commands.h"
+#include "images.h"
 #include "model_file.h"
 
 using namespace ballast;

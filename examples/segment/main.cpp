@@ -47,7 +47,7 @@ void predict(const PredictFlags& flags, const std::string& truth) {
   model.load(net, device);
 
   const auto outputs = pair_paths(flags.images, flags.out);
-  const auto masks = pair_paths(flags.images, truth);
+  const auto masks = truth.empty() ? decltype(outputs)() : pair_paths(flags.images, truth);
   for (size_t i = 0; i < outputs.size(); ++i) {
     const fs::path target = fs::weakly_canonical(outputs[i].second);
     if (target == fs::weakly_canonical(outputs[i].first) ||

@@ -2,20 +2,14 @@
 #include <chrono>
 
 #include "bench.h"
+#include "images.h"
 
 using namespace ballast;
 
 void bench_loader(Bench& bench) {
-  const ImageTransform random_crop = [](const Image& image, SampleRandom& random) {
-    const Image part = random_resized_crop(image, 224, random);
-    return to_tensor(random.chance(0.5) ? flip(part) : part, PixelFormat::imagenet());
-  };
-  const ImageTransform centre_crop = [](const Image& image, SampleRandom&) {
-    return to_tensor(center_crop(resize_shorter(image, 256), 224), PixelFormat::imagenet());
-  };
   bench.table.row({"transform", "images_per_second"});
   for (const auto& [name, transform] :
-       {std::pair{"random crop", random_crop}, {"centre crop", centre_crop}}) {
+       {std::pair{"random crop", random_crops(224, 0.08)}, {"centre crop", centre_crops(224, 256)}}) {
     if (!bench.wants(name)) continue;
     const ImageFolder images(bench.folder, transform);
     // The clock starts before the loader, so that nothing is made ahead of it.

@@ -4,16 +4,14 @@ import argparse
 import csv
 import math
 import statistics
-import subprocess
-import time
 from collections.abc import Callable
 from pathlib import Path
 
 import torch
 import torch.nn.functional as F
+from bench import Row, median_seconds, run_bench
 from chart import bar_chart
 
-Row = dict[str, str]
 Tensors = dict[str, torch.Tensor]
 TYPES = {"f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32}
 
@@ -74,21 +72,13 @@ def microseconds(row: Row, device: str, compiled: bool) -> float:
             results[i] = call()
 
     step()
-    run = step
-    if device == "cuda":
-        results[:] = [None] * len(calls)
-        graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph):
-            step()
-        run = graph.replay
-    times = []
-    for _ in range(18):
-        start = time.perf_counter()
-        run()
-        if device == "cuda":
-            torch.cuda.synchronize()
-        times.append(time.perf_counter() - start)
-    return 1e6 * statistics.median(times[3:]) / len(calls)
+    if device == "cpu":
+        return 1e6 * median_seconds(step) / len(calls)
+    results[:] = [None] * len(calls)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        step()
+    return 1e6 * median_seconds(lambda: (graph.replay(), torch.cuda.synchronize())) / len(calls)
 
 
 def main() -> None:
@@ -99,9 +89,7 @@ def main() -> None:
     parser.add_argument("--eager", action="store_true", help="leave out torch.compile")
     parser.add_argument("--out", default="layers", help="writes OUT.csv and OUT.svg")
     flags = parser.parse_args()
-    command = [flags.programs / "ballast-bench", "layers", "--device", flags.device, "--filter", flags.filter]
-    bench = subprocess.run(command, check=True, capture_output=True, text=True)
-    rows = list(csv.DictReader(bench.stdout.splitlines()))
+    device, rows = run_bench(flags.programs, "layers", "--device", flags.device, "--filter", flags.filter)
     if not rows:
         parser.error(f"no row holds '{flags.filter}'")
 
@@ -122,7 +110,7 @@ def main() -> None:
         writer = csv.DictWriter(table, rows[0], lineterminator="\n")
         writer.writeheader()
         writer.writerows(rows)
-    title = f"Time over the memory floor, on {bench.stderr.splitlines()[0]}"
+    title = f"Time over the memory floor, on {device}"
     peer = f"PyTorch {torch.__version__.split('+')[0]}" + ("" if flags.eager else ", the faster of eager and compiled")
     Path(f"{flags.out}.svg").write_text(bar_chart(title, ("Ballast", peer), bars))
 

@@ -1,10 +1,8 @@
 """Times Ballast's loader beside torchvision's ImageFolder, on one core, with the same files and transforms."""
 
 import argparse
-import csv
 import os
 import statistics
-import subprocess
 import tempfile
 import time
 from pathlib import Path
@@ -12,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import torch
 import torchvision
+from bench import run_bench
 from PIL import Image
 from torchvision import transforms
 
@@ -53,9 +52,7 @@ def main() -> None:
     print(f"images per second on one core; torchvision {torchvision.__version__}, Pillow {Image.__version__}")
     with tempfile.TemporaryDirectory() as scratch:
         for folder in [flags.data] if flags.data else [write_pictures(Path(scratch, s), s) for s in ("jpg", "png")]:
-            command = [flags.programs / "ballast-bench", "loader", folder, "--device", "cpu"]
-            out = subprocess.run(command, check=True, capture_output=True, text=True).stdout
-            for row in csv.DictReader(out.splitlines()):
+            for row in run_bench(flags.programs, "loader", folder, "--device", "cpu")[1]:
                 name, ours = row["transform"], float(row["images_per_second"])
                 theirs = torchvision_rate(folder, name)
                 print(f"{folder.name}, {name}: Ballast {ours:.0f}, torchvision {theirs:.0f}, {ours / theirs:.2f} times")

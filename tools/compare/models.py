@@ -1,16 +1,13 @@
 """Times PyTorch on the rows of `ballast-bench models --device cpu`."""
 
 import argparse
-import csv
-import statistics
-import subprocess
-import time
 from collections.abc import Callable
 from pathlib import Path
 
 import torch
 import torch.nn.functional as F
 import torchvision
+from bench import median_seconds, run_bench
 from torch.fx.experimental.optimization import fuse
 
 
@@ -38,28 +35,17 @@ def make_step(name: str) -> Callable[[], object] | None:
     return step
 
 
-def milliseconds(step: Callable[[], object]) -> float:
-    """By ballast-bench's method: the median of 15, after 3 to warm up."""
-    times = []
-    for _ in range(18):
-        start = time.perf_counter()
-        step()
-        times.append(time.perf_counter() - start)
-    return 1e3 * statistics.median(times[3:])
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("programs", type=Path)
     parser.add_argument("--filter", default="", help="only the rows that hold this text")
     flags = parser.parse_args()
-    command = [flags.programs / "ballast-bench", "models", "--device", "cpu", "--filter", flags.filter]
-    bench = subprocess.run(command, check=True, capture_output=True, text=True)
-    print(f"{bench.stderr.splitlines()[0]}; PyTorch {torch.__version__}, {torch.get_num_threads()} threads")
+    device, rows = run_bench(flags.programs, "models", "--device", "cpu", "--filter", flags.filter)
+    print(f"{device}; PyTorch {torch.__version__}, {torch.get_num_threads()} threads")
     print("model,ms,pytorch_ms")
-    for row in csv.DictReader(bench.stdout.splitlines()):
+    for row in rows:
         step = make_step(row["model"])
-        print(row["model"], row["ms"], f"{milliseconds(step):.2f}" if step else "", sep=",", flush=True)
+        print(row["model"], row["ms"], f"{1e3 * median_seconds(step):.2f}" if step else "", sep=",", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,9 +1,8 @@
 // Runs one op on tensors from a safetensors file, so that any framework can be compared with Ballast.
-#include <CLI/CLI.hpp>
 
 #include <fstream>
-#include <iostream>
 
+#include "command_line.h"
 #include "run.h"
 
 using namespace ballast;
@@ -29,7 +28,7 @@ CLI::App& add_op(CLI::App& app, Job& job, const std::string& name, const std::st
   CLI::App& op = *app.add_subcommand(name, help)->callback([&job, name] { job.op = name; });
   op.add_option("input", job.input, "A safetensors file with x, and with dy to run backward too")->required();
   op.add_option("output", job.output, "The safetensors file to write")->required();
-  op.add_option("--device", job.device, "Where to run")->check(CLI::IsMember({"auto", "cpu", "cuda"}));
+  add_device(op, job.device);
   add_choice(op, "--layout", job.layout,
              {{"nchw", Layout::ChannelsFirst},
               {"nhwc", Layout::ChannelsLast},
@@ -46,7 +45,7 @@ CLI::App& add_op(CLI::App& app, Job& job, const std::string& name, const std::st
 
 void add_norm_options(CLI::App& op, Job& job, Activation& activation) {
   op.add_flag("--eval", job.eval, "Use the running moments");
-  op.add_option("--eps", job.norm.eps, "Added to the variance")->capture_default_str();
+  op.add_option("--eps", job.norm.eps, "Added to the variance");
   auto* momentum = op.add_option_function<double>(
       "--momentum", [&](double value) { job.norm.momentum = value; }, "The weight of the new batch (0.1)");
   op.add_flag_callback(
@@ -74,7 +73,9 @@ void add_norm_options(CLI::App& op, Job& job, Activation& activation) {
   op.add_option("--parts", job.parts, "Split the batch into parts of these sizes, such as 1,3")
       ->delimiter(',')
       ->allow_extra_args(false)
-      ->check(CLI::Range(0, INT32_MAX).description(""));
+      ->take_all()
+      ->default_str("")
+      ->check(between(0, INT32_MAX));
 }
 
 void describe(CLI::App& app, Job& job) {
@@ -90,9 +91,9 @@ void describe(CLI::App& app, Job& job) {
   abn.add_flag("--keep-input", job.abn.keep_input, "Do not overwrite or invert");
 
   CLI::App& normalize = add_op(app, job, "normalize", "No other inputs");
-  normalize.add_option("--p", job.normalize.p, "1 or 2")->capture_default_str();
-  normalize.add_option("--axis", job.normalize.axis, "A logical axis")->capture_default_str();
-  normalize.add_option("--eps", job.normalize.eps, "The smallest divisor")->capture_default_str();
+  normalize.add_option("--p", job.normalize.p, "1 or 2");
+  normalize.add_option("--axis", job.normalize.axis, "A logical axis");
+  normalize.add_option("--eps", job.normalize.eps, "The smallest divisor");
   add_choice(normalize, "--guard", job.normalize.guard, {{"clamp", Guard::Clamp}, {"add", Guard::Add}},
              "How eps is used");
 
@@ -110,6 +111,7 @@ void run_jobs(const std::string& path) {
     if (first == std::string::npos || line[first] == '#') continue;
     try {
       CLI::App app;
+      app.option_defaults()->take_last();
       Job job;
       describe(app, job);
       app.require_subcommand(1)->parse(line);
@@ -125,27 +127,17 @@ void run_jobs(const std::string& path) {
 
 }  // namespace
 
-int main(int argc, char** argv) try {
-  CLI::App app("Runs one op, forward and backward, from one safetensors file to another.", "ballast-op");
+int main(int argc, char** argv) {
   Job job;
-  describe(app, job);
   std::string jobs;
-  app.add_option("--jobs", jobs, "Instead, run each line of this file as the arguments of one job")
-      ->type_name("FILE");
-  try {
-    app.require_subcommand(0, 1)->parse(argc, argv);
-  } catch (const CLI::Success& request) {
-    return app.exit(request);
-  }
-  if (job.op.empty() == jobs.empty())
-    throw Error("expected batch_norm, inplace_abn, normalize or prelu, or else --jobs; see --help");
-  if (jobs.empty()) {
-    run(job);
-  } else {
-    run_jobs(jobs);
-  }
-  return 0;
-} catch (const std::exception& error) {
-  std::cerr << "ballast-op: " << error.what() << '\n';
-  return 1;
+  const char* purpose = "Runs one op, forward and backward, from one safetensors file to another.";
+  return run_program("ballast-op", purpose, argc, argv, [&](CLI::App& app) {
+    describe(app, job);
+    add_path(app, "--jobs", jobs, "Instead, run each line of this file as the arguments of one job");
+    app.require_subcommand(0, 1)->callback([&] {
+      if (job.op.empty() == jobs.empty())
+        throw Error("expected batch_norm, inplace_abn, normalize or prelu, or else --jobs; see --help");
+      jobs.empty() ? run(job) : run_jobs(jobs);
+    });
+  });
 }

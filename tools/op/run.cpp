@@ -71,15 +71,6 @@ Tensors split(const Tensor& x, const std::vector<int64_t>& sizes) {
   return parts;
 }
 
-Tensor join(const Tensors& parts, const Shape& shape) {
-  if (parts.size() == 1) return parts[0];
-  Tensor whole = empty(shape, parts[0].options());
-  int64_t first = 0;
-  for (const Tensor& part : parts)
-    whole.rows(std::exchange(first, first + part.size(0)), part.size(0)).copy_(part);
-  return whole;
-}
-
 }  // namespace
 
 void run(const Job& job) {
@@ -118,7 +109,7 @@ void run(const Job& job) {
           : Tensors{job.op == "prelu" ? prelu(x, tensors.weight, job.at_zero) : normalize(x, job.normalize)};
   if (dy.defined()) tape.backward(y, split(dy, job.parts));
 
-  TensorFile results{{{"y", join(y, x.shape())},
+  TensorFile results{{{"y", y.size() == 1 ? y[0] : concat(y)},
                       {"running_mean", tensors.running_mean},
                       {"running_var", tensors.running_var},
                       {"num_batches_tracked", tensors.num_batches_tracked}}};
