@@ -29,8 +29,7 @@ Tensor batch_norm_backward_apply(const Tensor& dy, const Tensor& x, const Tensor
 struct ChannelStats {
   Tensor sums;     ///< [C], of x
   Tensor squares;  ///< [C], of x * x
-  int64_t count;  ///< values per channel in all parts, which is num_batches times one part's only if they are
-                  ///< equal
+  int64_t count;   ///< values per channel in all parts together
   int64_t num_batches = 1;
 };
 

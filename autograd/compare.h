@@ -19,8 +19,7 @@ Tensor operator<(const Tensor& a, double b);
 Tensor operator<=(const Tensor& a, double b);
 Tensor eq(const Tensor& a, double b);
 
-/// `a` where the mask is not 0, otherwise `b`. All three broadcast, and a NaN that is not chosen does not
-/// show.
+/// `a` where the mask is not 0, otherwise `b`. All three broadcast. A NaN that is not chosen has no effect.
 Tensor where(const Tensor& mask, const Tensor& a, const Tensor& b);
 Tensor where(const Tensor& mask, const Tensor& a, double b);
 Tensor where(const Tensor& mask, double a, const Tensor& b);

@@ -39,12 +39,12 @@ struct ConvolutionNode {
     constexpr int64_t kSmallBytes = 4 << 20;
     join_lane(dy.device(), 0);
     if (context.needs(1)) {
-      run_beside(dy.device(), dy.device() == Device::CUDA && dy.nbytes() <= kSmallBytes ? next_lane() : 0,
-                 [&] {
-                   const Tensor dw = empty(w_shape, dy.options());
-                   convolve(ConvolutionPass::WeightGradient, context.saved(0), dw, dy, options);
-                   gradients[1] = dw.to(w_options);
-                 });
+      const bool small = dy.device() == Device::CUDA && dy.nbytes() <= kSmallBytes;
+      run_beside(dy.device(), small ? next_lane() : 0, [&] {
+        const Tensor dw = empty(w_shape, dy.options());
+        convolve(ConvolutionPass::WeightGradient, context.saved(0), dw, dy, options);
+        gradients[1] = dw.to(w_options);
+      });
     }
     if (context.needs(0) && !add_to_partial(context)) {
       gradients[0] = empty(x_shape, dy.options());

@@ -19,8 +19,7 @@ Tensor concat(const Tensors& tensors, int axis = 0);
 Tensor gather(const Tensor& x, int axis, const Tensor& index);
 /// 0, 1, ..., count - 1.
 Tensor arange(int64_t count, const TensorOptions& options = {DType::Int64});
-/// The shape of `labels`, with a last axis of `classes` that is 1 at the label. A label out of range gives
-/// all zeros.
+/// `labels` with a new last axis of `classes`, which is 1 at the label. A label out of range gives zeros.
 Tensor one_hot(const Tensor& labels, int64_t classes, DType dtype = DType::UInt8);
 
 }  // namespace ballast

@@ -4,8 +4,7 @@
 
 namespace ballast {
 
-/// What multiplies the normalized input: |weight| + eps as in Mapillary's layer, or the weight as in plain
-/// BN.
+/// What multiplies the normalized input: |weight| + eps as in Mapillary's layer, or the weight itself.
 enum class Scale { Absolute, Signed };
 
 /// For inplace_abn() and InPlaceABN. `norm` has the options of the normalization itself.

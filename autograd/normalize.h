@@ -15,8 +15,7 @@ struct NormalizeOptions {
   Guard guard = Guard::Clamp;
 };
 
-/// Divides each vector along an axis by its norm, which neither overflows nor underflows for any finite
-/// input.
+/// Divides each vector along an axis by its norm, which no finite input overflows or underflows.
 Tensor normalize(const Tensor& x, const NormalizeOptions& options = {});
 
 }  // namespace ballast

@@ -6,8 +6,8 @@ namespace ballast {
 
 /// For interpolate().
 struct InterpolateOptions {
-  bool align_corners =
-      false;  ///< the centres of the corner pixels coincide, instead of the edges of the maps
+  /// The centres of the corner pixels coincide, instead of the edges of the maps.
+  bool align_corners = false;
 };
 
 /// Resizes the maps of x [N, C, H, W] bilinearly, without antialiasing.

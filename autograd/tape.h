@@ -29,8 +29,7 @@ class Tape {
   }
   void backward(const Tensors& outputs, const Tensors& gradients);
 
-  /// Returns the gradients of `leaves` instead, and changes no grad(). One that nothing depends on is
-  /// undefined.
+  /// Returns the gradients of `leaves` instead, and changes no grad(). That of an unused leaf is undefined.
   Tensors gradients(const Tensors& outputs, const Tensors& output_gradients, const Tensors& leaves);
 
  private:

@@ -6,8 +6,7 @@ namespace ballast {
 
 /// Such as "0.1.0".
 std::string version();
-/// Lines with the version, the optional parts that this build has, what each missing one costs, and the
-/// devices.
+/// Lines with the version, the optional parts of this build, what each missing one costs, and the devices.
 std::string build_info();
 
 }  // namespace ballast

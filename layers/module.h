@@ -54,8 +54,7 @@ class Module {
   Module& to(Device device);
   /// Float32 or Float64. For half precision keep float32 state, and give the module half-precision input.
   Module& to(DType dtype);
-  /// Lays out convolution filters like the input that they will meet, which saves reordering them at each
-  /// call.
+  /// Lays out convolution filters like the input that they will meet, so that no call has to reorder them.
   Module& to(Layout layout);
 
   /// Whether it is in training mode.

@@ -7,8 +7,7 @@
 
 namespace ballast {
 
-/// A module to be owned by another: one that is moved in, or a shared pointer to one that is kept outside
-/// too.
+/// A module to be owned by another: one that is moved in, or a shared pointer to one.
 class AnyModule {
  public:
   template <std::derived_from<Module> M>

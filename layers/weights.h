@@ -12,8 +12,8 @@ void save(Module& module, const std::string& path, const std::map<std::string, s
 /// Which keys load() takes, and how strictly.
 struct LoadOptions {
   bool strict = true;  ///< whether missing and unexpected keys are errors; wrong shapes always are
-  std::vector<std::string>
-      ignore{};          ///< keys that start with one of these are left out on both sides, such as "fc."
+  /// Keys that start with one of these, such as "fc.", are left out on both sides.
+  std::vector<std::string> ignore{};
   std::string prefix{};  ///< only the file's keys that start with this count, without it
 };
 

@@ -138,8 +138,8 @@ Tensors run_bn(BnCall call) {
 
   const bool batch_moments = call.training || !tensors.running_mean.defined();
   const Needs needs = needed_later(call, batch_moments);
-  if (!batch_moments &&
-      !recording) {  // nothing else reads the statistics, so they need no kernel of their own
+  // If nothing else reads the statistics, they need no kernel of their own.
+  if (!batch_moments && !recording) {
     function.running_mean = tensors.running_mean;
     function.running_var = tensors.running_var;
   }

@@ -79,8 +79,8 @@ class TapeState final : public ViewRecorder {
   void finish();
 
   ViewRecorder* outer_;
-  std::shared_ptr<void> running_ =
-      std::make_shared<char>();  // what recorded tensors point to, until backward
+  // What recorded tensors point to, until backward.
+  std::shared_ptr<void> running_ = std::make_shared<char>();
   std::deque<Slot> slots_;
   std::deque<Node> nodes_;
   std::unordered_map<const TensorImpl*, int64_t> leaf_slots_;

@@ -67,8 +67,8 @@ class DataLoader::Workers {
   struct Column {
     Tensor model;  // the first to arrive, which the others must be like
     std::unique_ptr<Staging> staging;
-    std::vector<std::unique_ptr<Staging>>
-        outgrown;  // freeing one would wait for the GPU, and so break a capture
+    // Freeing one would wait for the GPU, and so break a capture.
+    std::vector<std::unique_ptr<Staging>> outgrown;
     int64_t capacity = 0;
 
     Tensor deliver(int64_t count, Device device) const {

@@ -4,8 +4,7 @@
 
 namespace ballast {
 
-/// The random numbers of one sample in one epoch. They depend on nothing else, such as the thread or the
-/// batch size.
+/// The random numbers of one sample in one epoch. They do not depend on the thread or the batch size.
 class SampleRandom {
  public:
   /// A DataLoader makes one for each sample. Equal arguments give equal numbers.

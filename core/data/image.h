@@ -26,8 +26,7 @@ struct Image {
 /// Index reads a PNG mask: a palette's indices, or the grey values as they are stored.
 enum class ImageMode { RGB, Grey, Index };
 
-/// Reads a JPEG or PNG file, whatever its name says, and turns it upright as its EXIF data asks. Alpha is
-/// dropped.
+/// Reads a JPEG or PNG file, whatever its name says, turns it upright by its EXIF data, and drops alpha.
 Image read_image(const std::string& path, ImageMode mode = ImageMode::RGB);
 /// The same from a file's contents. `name` is for messages.
 Image decode_image(std::string_view bytes, ImageMode mode = ImageMode::RGB,

@@ -25,8 +25,7 @@ enum class Split { Train, Test };
 /// Reads the binary version of CIFAR-10: the folder with data_batch_1.bin, cifar-10-binary.tar.gz, or the
 /// folder that holds either.
 ImageSet load_cifar10(const std::string& path, Split split);
-/// The same for CIFAR-100, with its fine labels. Without fine_label_names.txt, the classes are named by
-/// number.
+/// The same for CIFAR-100, with its fine labels. Without fine_label_names.txt, the names are numbers.
 ImageSet load_cifar100(const std::string& path, Split split);
 
 /// Reads Fashion-MNIST from the folder with its four IDX files, gzipped or not. Images are 1 x 28 x 28.

@@ -110,9 +110,8 @@ Image crop(const Image& image, const Box& box) {
 }
 
 Image center_crop(const Image& image, Size2 size) {
-  const auto margin = [](int64_t spare) {
-    return std::llrint(static_cast<double>(spare) / 2);
-  };  // ties to even, as in torchvision
+  // Ties go to even, as in torchvision.
+  const auto margin = [](int64_t spare) { return std::llrint(static_cast<double>(spare) / 2); };
   expect_box("center_crop", image, {0, 0, size});
   return crop(image, {margin(image.size.height - size.height), margin(image.size.width - size.width), size});
 }

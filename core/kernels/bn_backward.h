@@ -11,8 +11,8 @@ template <class A>
 struct Recovered {
   A deviation;  // h over the lane's `unit`
   A g;
-  A extra;  // a rectifier's gradient for its slope, over extra_unit(); for an inverted ELU, 1 if h is
-            // imprecise
+  // A rectifier's gradient for its slope, over extra_unit(). For an inverted ELU, 1 if h is imprecise.
+  A extra;
 };
 
 // Reads (dout, x), and with kMasked the mask, which stands in for ReLU's argument.
