@@ -2,7 +2,7 @@
 
 #include <ballast/core/tensor.h>
 
-// Pooling of x [N, C, H, W]. Output sizes round down.
+// Pooling. Windows slide over x [N, C, H, W], and output sizes round down.
 namespace ballast {
 
 /// For max_pool2d(), avg_pool2d() and their layers.

@@ -67,6 +67,7 @@ void Optimizer::step() {
 }
 
 void Optimizer::step_unless(const Tensor& skip) {
+  if (skip.defined()) expect_matches(name_, "skip", skip, {}, DType::Int32, step_.device());
   for (const Group& group : groups_) {
     GroupUpdate work{.scalars = {group.settings, group.factors, step_, skip}};
     for (size_t i = 0; i < group.parameters.size(); ++i) {

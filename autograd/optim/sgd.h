@@ -13,7 +13,7 @@ struct SGDOptions {
   Schedule schedule{};
 };
 
-/// Stochastic gradient descent, as in PyTorch. One launch updates a group.
+/// Stochastic gradient descent, as in PyTorch. One launch updates many parameters.
 class SGD : public Optimizer {
  public:
   /// The parameters become group 0.

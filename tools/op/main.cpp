@@ -24,7 +24,7 @@ void add_choice(CLI::App& app, const std::string& flag, Enum& target,
   app.add_option_function<std::string>(flag, set, help)->check(CLI::IsMember(words));
 }
 
-CLI::App& add_op(CLI::App& app, Job& job, const std::string& name, const std::string& help) {
+CLI::App& add_op(CLI::App& app, OpJob& job, const std::string& name, const std::string& help) {
   CLI::App& op = *app.add_subcommand(name, help)->callback([&job, name] { job.op = name; });
   op.add_option("input", job.input, "A safetensors file with x, and with dy to run backward too")->required();
   op.add_option("output", job.output, "The safetensors file to write")->required();
@@ -43,7 +43,7 @@ CLI::App& add_op(CLI::App& app, Job& job, const std::string& name, const std::st
   return op;
 }
 
-void add_norm_options(CLI::App& op, Job& job, Activation& activation) {
+void add_norm_options(CLI::App& op, OpJob& job, Activation& activation) {
   op.add_flag("--eval", job.eval, "Use the running moments");
   op.add_option("--eps", job.norm.eps, "Added to the variance");
   auto* momentum = op.add_option_function<double>(
@@ -78,7 +78,7 @@ void add_norm_options(CLI::App& op, Job& job, Activation& activation) {
       ->check(between(0, INT32_MAX));
 }
 
-void describe(CLI::App& app, Job& job) {
+void describe(CLI::App& app, OpJob& job) {
   add_norm_options(
       add_op(app, job, "batch_norm", "Optional inputs: weight, bias, running_mean, running_var, side, slope"),
       job, job.activation);
@@ -112,7 +112,7 @@ void run_jobs(const std::string& path) {
     try {
       CLI::App app;
       app.option_defaults()->take_last();
-      Job job;
+      OpJob job;
       describe(app, job);
       app.require_subcommand(1)->parse(line);
       run(job);
@@ -128,7 +128,7 @@ void run_jobs(const std::string& path) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  Job job;
+  OpJob job;
   std::string jobs;
   const char* purpose = "Runs one op, forward and backward, from one safetensors file to another.";
   return run_program("ballast-op", purpose, argc, argv, [&](CLI::App& app) {

@@ -9,7 +9,7 @@ namespace {
 // The tensors of the input file. Each is taken once, so that what is left over can be refused.
 class Inputs {
  public:
-  explicit Inputs(const Job& job)
+  explicit Inputs(const OpJob& job)
       : job_(job), device_(parse_device(job.device)), file_(load_tensors(job.input)) {
     const Tensor x = peek("x");
     if (!x.defined()) throw Error("expected a tensor 'x' in '" + job.input + "'");
@@ -52,7 +52,7 @@ class Inputs {
     return x;
   }
 
-  const Job& job_;
+  const OpJob& job_;
   Device device_;
   TensorFile file_;
   DType wide_;
@@ -73,7 +73,7 @@ Tensors split(const Tensor& x, const std::vector<int64_t>& sizes) {
 
 }  // namespace
 
-void run(const Job& job) {
+void run(const OpJob& job) {
   Inputs inputs(job);
   const bool plain_bn = job.op == "batch_norm";
   const bool any_bn = plain_bn || job.op == "inplace_abn";

@@ -3,7 +3,7 @@
 #include <ballast/ballast.h>
 
 // One run of one op, from a file to a file.
-struct Job {
+struct OpJob {
   std::string op;
   std::string input;
   std::string output;
@@ -20,4 +20,4 @@ struct Job {
   ballast::NormalizeOptions normalize;
 };
 
-void run(const Job& job);
+void run(const OpJob& job);
