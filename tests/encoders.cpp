@@ -71,6 +71,14 @@ std::string encode_png(const Image& image, const PngStyle& style) {
   return bytes;
 }
 
+std::string encode_idx(const Shape& shape, const std::string& values) {
+  std::string header{0, 0, 8, static_cast<char>(shape.rank())};
+  for (const int64_t size : shape) {
+    for (const int shift : {24, 16, 8, 0}) header += static_cast<char>(size >> shift);
+  }
+  return header + values;
+}
+
 std::string safetensors(const std::string& header, const std::string& data) {
   const uint64_t size = header.size();
   return std::string(reinterpret_cast<const char*>(&size), 8) + header + data;

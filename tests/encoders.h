@@ -20,6 +20,8 @@ struct PngStyle {
 };
 std::string encode_png(const ballast::Image& image, const PngStyle& style = {});
 
+// An IDX file of bytes.
+std::string encode_idx(const ballast::Shape& shape, const std::string& values);
 std::string safetensors(const std::string& header, const std::string& data);
 // `header` is the first 512 bytes of a tar entry.
 void set_tar_checksum(char* header);

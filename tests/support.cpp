@@ -85,6 +85,20 @@ Pass forward_backward(const std::function<Tensor(const Tensor&)>& f, const Tenso
   return {y, leaf.grad()};
 }
 
+Tensors copies(const NamedTensors& state) {
+  Tensors values;
+  for (const auto& entry : state) values.push_back(entry.second.detach().clone());
+  return values;
+}
+
+void check_state(const NamedTensors& state, const Tensors& expected) {
+  REQUIRE(state.size() == expected.size());
+  for (size_t i = 0; i < state.size(); ++i) {
+    CAPTURE(state[i].first);
+    CHECK(same(state[i].second, expected[i]));
+  }
+}
+
 LogCapture::LogCapture() {
   set_log_sink([this](LogLevel, const std::string& message) { text += message + "\n"; });
 }

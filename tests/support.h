@@ -7,6 +7,7 @@
 
 #include <array>
 #include <cmath>
+#include <cstdlib>
 #include <functional>
 #include <ostream>
 #include <random>
@@ -106,6 +107,24 @@ struct Pass {
   Tensor dx;
 };
 Pass forward_backward(const std::function<Tensor(const Tensor&)>& f, const Tensor& x, const Tensor& dy);
+
+// Copies of a state's values, and a check that it has them.
+Tensors copies(const NamedTensors& state);
+void check_state(const NamedTensors& state, const Tensors& expected);
+
+// Sets the number of threads while it lives.
+struct Threads {
+  explicit Threads(int count) { set_num_threads(count); }
+  ~Threads() { set_num_threads(before); }
+  int before = num_threads();
+};
+
+// Sets an environment variable while it lives, and then removes it.
+struct Variable {
+  Variable(const char* variable, const char* value) : name(variable) { setenv(name, value, 1); }
+  ~Variable() { unsetenv(name); }
+  const char* name;
+};
 
 // Collects the log while it lives.
 struct LogCapture {

@@ -44,7 +44,7 @@ DEVICE_TEST("gradcheck fails wrong backwards, in both modes") {
     CHECK(check(right_slope));
     CHECK(says(check([](const Tensor& t) { return 3 * t * t; }), "is wrong"));
     CHECK(says(check([](const Tensor& t) { return -right_slope(t); }), "is wrong"));
-    CHECK(says(check([](const Tensor& t) { return zeros_like(t); }), "backward gave"));  // U19
+    CHECK(says(check([](const Tensor& t) { return zeros_like(t); }), "backward gave"));
     CHECK(says(check([](const Tensor& t) { return right_slope(t) * NAN; }), "nan"));
     const GradcheckResult result =
         check([&](const Tensor& t) { return right_slope(t) + one_off.reshape(t.shape()); });
@@ -104,14 +104,11 @@ DEVICE_TEST("U20: in-place ops, running state and random numbers are handled, an
   net.to(device);
   const Tensor gradient = ones_like(net.at<PReLU>(3).weight);
   net.at<PReLU>(3).weight.set_grad(gradient);
-  Tensors before;
-  for (const auto& [name, tensor] : net.state()) before.push_back(tensor.clone());
+  const Tensors before = copies(net.state());
   CHECK(gradcheck(net, x));
   CHECK(same(x, original));
-  for (size_t i = 0; i < before.size(); ++i) {
-    CHECK(same(net.state()[i].second, before[i]));
-    CHECK(net.state()[i].second.options() == before[i].options());
-  }
+  check_state(net.state(), before);
+  CHECK(net.at<PReLU>(3).weight.options() == gradient.options());
   CHECK(same(net.at<PReLU>(3).weight.grad(), gradient));
   CHECK(!net.at<Conv2d>(1).weight.grad().defined());
 

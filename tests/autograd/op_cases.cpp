@@ -179,10 +179,6 @@ std::vector<OpCase> make_cases() {
          return avg_pool2d(t[0], {3, 2}, {{2, 3}, 1});
        }},
       {"global_max_pool", large_maps, [](In t) { return global_max_pool(t[0]); }},
-      {"global_max_pool of a volume", large_maps,
-       [](In t) {
-         return global_max_pool(t[0].reshape({t[0].size(0), t[0].size(1), 1, t[0].size(2), t[0].size(3)}));
-       }},
       {"global_avg_pool", images, [](In t) { return global_avg_pool(t[0]); }},
       {"cross_entropy", classified, [](In t) { return cross_entropy(t[0], t[1]); }},
       {"cross_entropy, smoothed sum", classified,
@@ -243,8 +239,8 @@ std::vector<OpCase> make_cases() {
          return Tensors{rand(shape, {DType::Float64}) * 1.9 - 0.95, randint(0, shape[1], {shape[0]})};
        },
        [](In t) { return angular_margin_loss(t[0], t[1], {.scale = 4, .margin = 0.9}); }},
-      {"recompute", pair,
-       [](In t) { return recompute([](const Tensor& x) { return dropout(exp(x)); }, t[0]); }, 2},
+      {"recompute", one,
+       [](In t) { return recompute([](const Tensor& x) { return dropout(exp(x)); }, t[0]); }},
       {"batch_norm without tensors", one, [](In t) { return batch_norm(t[0], {}, true); }},
       {"batch_norm in parts", bn_inputs,
        [](In t) {
@@ -291,6 +287,10 @@ std::vector<OpCase> make_cases() {
             abn("keeping its input", training, {.activation = Activation::ELU, .keep_input = true}),
         });
   }
+  cases.push_back(
+      {"global_max_pool of a volume", large_maps, [](In t) {
+         return global_max_pool(t[0].reshape({t[0].size(0), t[0].size(1), 1, t[0].size(2), t[0].size(3)}));
+       }});
   return cases;
 }
 

@@ -83,14 +83,13 @@ DEVICE_TEST("every op agrees with float64 on the CPU, in each type, layout and a
 
 DEVICE_TEST("every op gives the same bits again, with any number of threads and either instruction set") {
   const LogCapture quiet;
-  const int threads = num_threads();
   const bool avx2 = detail::use_avx2();
   for (const OpCase& op : op_cases()) {
     const bool uses_blas =
         op.name.starts_with("conv2d") || op.name.starts_with("matmul") || op.name == "linear";
     std::vector<Tensors> runs;
     for (const bool varied : {!uses_blas, false}) {
-      set_num_threads(varied ? 1 : 3);
+      const Threads threads(varied ? 1 : 3);
       detail::use_avx2() = avx2 && !varied;
       Draw draw(5, true);
       runs.push_back(
@@ -99,7 +98,6 @@ DEVICE_TEST("every op gives the same bits again, with any number of threads and 
     INFO(op.name);
     for (size_t i = 0; i < runs[0].size(); ++i) CHECK(same(runs[0][i], runs[1][i]));
   }
-  set_num_threads(threads);
 }
 
 GPU_TEST("every op gives the same bits when it is captured and replayed") {

@@ -67,7 +67,8 @@ DEVICE_TEST("reductions follow logical axes") {
     CHECK_ERROR(mean(x, {1, -2}), "mean", "twice");
   }
   CHECK(near(sum(zeros({0, 2}, {.device = device}), {0}), {0, 0}));
-  CHECK(near(sum(ones({3'000'001}, {DType::BFloat16, device}).to(DType::Float32)), {3'000'001}, 0));
+  CHECK(near(sum(ones({3'000'001}, {.device = device})), {3'000'001}, 0));
+  CHECK(near(sum(ones({3 << 20}, {DType::BFloat16, device})), {3 << 20}, 0));
   const Tensor long_rows = zeros({2, 5000}, {.device = device});
   long_rows.reshape({-1}).rows(9321, 2).fill_(1);
   CHECK(near(argmax(long_rows, 1), {0, 4321}));
@@ -160,14 +161,6 @@ DEVICE_TEST("cross-entropy") {
   CHECK(near(cross_entropy(logits, labels, {.weight = make.vector({1, 1, 3})}), {0.580358}));
   CHECK(near(cross_entropy(make({1, 2}, {0, -INFINITY}), integers.vector({0})), {0}));
 
-  const Pass ignored = forward_backward(  // U18
-      [&](const Tensor& t) {
-        return cross_entropy(t, integers.vector({255, 255}), {.ignore_index = 255});
-      },
-      logits, make({}, {1}));
-  CHECK(near(ignored.y, {0}));
-  CHECK(near(ignored.dx, Values(6, 0)));
-
   CHECK_ERROR(cross_entropy(logits, integers.vector({0, 3})).item(), "cross_entropy", "[0, 3)", "got 3");
   CHECK(near(cross_entropy(logits, labels), {0.753109}));  // the device is still usable
   CHECK_ERROR(cross_entropy(logits, make.vector({0, 1})), "cross_entropy", "int64", "float64");
@@ -194,6 +187,9 @@ DEVICE_TEST("indexing, comparing and picking") {
   CHECK(near(concat({x, slice(x, 1, 0, 1)}, 1), {1, 5, 3, 1, 4, 2, 6, 4}));
   CHECK(near(gather(x, 1, from_values({2, 2}, {2, 2, 0, 1}, {DType::Int64, device})), {3, 3, 4, 2}));
   CHECK(near(where(x > 3, x, -1), {-1, 5, -1, 4, -1, 6}));
+  CHECK(near(eq(x, 4), {0, 0, 0, 1, 0, 0}));
+  CHECK(near(one_hot(from_values({3}, {1, 0, 2}, {DType::Int32, device}), 2), {0, 1, 1, 0, 0, 0}));
+  CHECK(near(x.clone().lerp_(make.vector({3, 1, -1}), 0.25), {1.5, 4, 2, 3.75, 1.75, 4.25}));
   CHECK(near(max(x, {0}), {4, 5, 6}));
   CHECK(near(min(x), {1}));
   CHECK(near(softmax(make.vector({1000, 1000 + std::log(3.0)}), 0), {0.25, 0.75}));

@@ -1,6 +1,4 @@
 // The CPU's convolutions: Winograd, oneDNN and im2col.
-#include <cstdlib>
-
 #include "autograd/op_cases.h"
 
 namespace {
@@ -53,12 +51,11 @@ TEST_CASE("convolutions with any options agree with float64, with oneDNN and wit
     const Shape shape{draw.between(1, 3), groups * depth,
                       draw.between(1, 9) + options.dilation.height * (size.height - 1),
                       draw.between(1, 9) + options.dilation.width * (size.width - 1)};
-    setenv("BALLAST_NO_ONEDNN", seed % 7 == 0 ? "1" : "0", 1);
+    const Variable choice("BALLAST_NO_ONEDNN", seed % 7 == 0 ? "1" : "0");
     check_against_float64(randn(shape).to(kLayouts.at(draw.between(0, 1))),
                           randn({groups * (seed % 6 == 0 ? 1 : draw.size()), depth, size.height, size.width}),
                           options, 2e-5);
   }
-  unsetenv("BALLAST_NO_ONEDNN");
 }
 
 TEST_CASE("strided 1x1 convolutions are right for any number of channels") {

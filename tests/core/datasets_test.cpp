@@ -41,9 +41,8 @@ TEST_CASE("CIFAR-10 is read from its folder or the parent, and faults are named"
 TEST_CASE("IDX files are read gzipped or not, and faults are named") {
   using namespace std::string_literals;
   const ScratchFolder folder;
-  const std::string images =
-      "\0\0\x08\x03\0\0\0\x02\0\0\0\x1c\0\0\0\x1c"s + std::string(size_t{2} * 28 * 28, 5);
-  const std::string labels = "\0\0\x08\x01\0\0\0\x02\x09\x01"s;
+  const std::string images = encode_idx({2, 28, 28}, std::string(1568, 5));
+  const std::string labels = encode_idx({2}, {9, 1});
   const auto load = [&] { return load_fashion_mnist(folder.path, Split::Test); };
   CHECK_ERROR(load(), "cannot open", "t10k-images");
   write_gzip(folder / "t10k-images-idx3-ubyte.gz", images);

@@ -5,7 +5,6 @@
 
 #include <csignal>
 #include <filesystem>
-#include <fstream>
 
 #include "encoders.h"
 #include "support.h"
@@ -72,9 +71,7 @@ TEST_CASE("writing a file goes through a link, and leaves no draft") {
   write_file(folder / "real", "old");
   std::filesystem::create_symlink("real", folder / "link");
   write_file(folder / "link", "new");
-  std::string contents;
-  std::ifstream(folder / "real") >> contents;
-  CHECK(contents == "new");
+  CHECK(read_file(folder / "real") == "new");
   CHECK_ERROR(write_file(folder.path, "x"), "write_file", "directory");
   CHECK(std::distance(std::filesystem::directory_iterator(folder.path), {}) == 2);
 }

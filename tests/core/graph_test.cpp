@@ -79,9 +79,7 @@ DEVICE_TEST("replayed steps equal eager steps, bit for bit") {
     CHECK(captured.loss.item() == losses[i]);
     zeros({1000}, {.device = device});  // other work must not land in the graph's memory
   }
-  const NamedTensors expected = eager.net.state();
-  for (size_t i = 0; i < expected.size(); ++i)
-    CHECK(same(captured.net.state()[i].second, expected[i].second));
+  check_state(captured.net.state(), copies(eager.net.state()));
   CHECK(captured.net.at<SpatialBN>(4).num_batches_tracked.item() == 6);
 }
 

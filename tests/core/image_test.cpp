@@ -112,7 +112,9 @@ TEST_CASE("transforms agree with one another on random images") {
   for (int i = 0; i < 40; ++i) {
     const Image image = noise({1 + random.below(40), 1 + random.below(40)}, 1 + random.below(4), random);
     const Size2 size{1 + random.below(50), 1 + random.below(50)};
+    SampleRandom twin = random;
     const Box box = random_box(image.size, random);
+    CHECK(random_resized_crop(image, size, twin).pixels == resize(image, box, size).pixels);
     CHECK(resize(image, box, size).pixels == resize(crop(image, box), size).pixels);
     CHECK(resize(image, image.size).pixels == image.pixels);
     CHECK(flip(flip(image)).pixels == image.pixels);

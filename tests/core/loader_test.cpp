@@ -34,6 +34,8 @@ Values epoch_of(DataLoader& loader) {
   return all;
 }
 
+Tensor plain(const Image& image, SampleRandom& /*random*/) { return to_tensor(image); }
+
 }  // namespace
 
 DEVICE_TEST("an epoch has every sample once, and depends on the seed alone") {
@@ -95,13 +97,13 @@ TEST_CASE("an image folder labels by sorted sub-folders") {
     write_png(folder / name, Image({2, 3}, 1));
   }
   write_file(folder / "b/notes.txt", "x");
-  const ImageTransform plain = [](const Image& image, SampleRandom&) { return to_tensor(image); };
   const ImageFolder images(folder.path, plain);
   CHECK(images.classes() == std::vector<std::string>{"a é", "b"});
   CHECK(images.labels() == std::vector<int64_t>{0, 1, 1});
   CHECK(DataLoader(images).next().inputs.shape() == Shape{3, 3, 2, 3});
 
-  CHECK(ImageFolder(folder.path, plain, {.classes = {"b", "c", "a é"}}).labels().size() == 3);
+  CHECK(ImageFolder(folder.path, plain, {.classes = {"b", "c", "a é"}}).labels() ==
+        std::vector<int64_t>{2, 0, 0});
   CHECK_ERROR(ImageFolder(folder.path, plain, {.classes = {"b"}}), "a é");
   CHECK_ERROR(ImageFolder(folder / "nowhere", plain), "nowhere");
   write_file(folder / "b/1.png", "not an image");
@@ -124,7 +126,6 @@ TEST_CASE("an untidy image folder gives what a clean one would, or names the cau
     write_file(folder / name, "litter");
   fs::create_directory_symlink(folder / "elsewhere/dog", folder / "train/dog");
   fs::create_directory_symlink("..", folder / "train/cat/up");
-  const ImageTransform plain = [](const Image& image, SampleRandom&) { return to_tensor(image); };
   const ImageFolder train(folder / "train/", plain);
   CHECK(train.labels() == std::vector<int64_t>{0, 0, 1});
   CHECK(same(DataLoader(train).next().inputs, ones({3, 3, 8, 8})));

@@ -8,17 +8,6 @@
 
 #include "support.h"
 
-namespace {
-
-// Sets the number of threads while it lives.
-struct Threads {
-  explicit Threads(int count) { set_num_threads(count); }
-  ~Threads() { set_num_threads(before); }
-  int before = num_threads();
-};
-
-}  // namespace
-
 TEST_CASE("a container's limit is the least on the way up to the root, in both versions of cgroups") {
   const auto quota = [](const std::string& membership, const std::vector<std::array<std::string, 2>>& files) {
     const ScratchFolder folder;

@@ -1,5 +1,3 @@
-#include <cstdlib>
-
 #include "support.h"
 
 GPU_TEST("timed cuDNN plans and im2col both agree with float64, also when chosen during a capture") {
@@ -19,9 +17,8 @@ GPU_TEST("timed cuDNN plans and im2col both agree with float64, also when chosen
       run(DType::Float64);
       const Tensors expected = results;
       for (const char* without_cudnn : {"0", "1"}) {
-        setenv("BALLAST_NO_CUDNN", without_cudnn, 1);
+        const Variable choice("BALLAST_NO_CUDNN", without_cudnn);
         Graph(device, [&] { run(dtype); }).replay();
-        unsetenv("BALLAST_NO_CUDNN");
         INFO(dtype, " ", layout, ", im2col ", without_cudnn[0]);
         for (size_t i = 0; i < results.size(); ++i) CHECK(close(results[i], expected[i], rounding_of(dtype)));
       }
@@ -29,11 +26,12 @@ GPU_TEST("timed cuDNN plans and im2col both agree with float64, also when chosen
   }
 }
 
-GPU_TEST("TF32 is used only on request") {
+GPU_TEST("float32 products keep their digits unless TF32 is allowed") {
   const Tensor a = Maker{device, DType::Float32}.normal({512, 512});
   const Tensor exact = matmul(a.to(DType::Float64), a.to(DType::Float64));
   CHECK(close(matmul(a, a), exact, 1e-5));
   set_math_options({.tf32 = true});
+  CHECK(math_options().tf32);
   const Tensor fast = matmul(a, a);
   set_math_options({});
   CHECK(close(fast, exact, 3e-3));

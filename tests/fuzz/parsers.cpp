@@ -77,8 +77,8 @@ Target exif() {
 
 // The first 10 bytes are the labels.
 Target idx() {
-  const std::string labels = "\0\0\x08\x01\0\0\0\x02\x09\x01"s;
-  const std::string pixels = "\0\0\x08\x03\0\0\0\x02\0\0\0\x1c\0\0\0\x1c"s + std::string(1568, 5);
+  const std::string labels = encode_idx({2}, {9, 1});
+  const std::string pixels = encode_idx({2, 28, 28}, std::string(1568, 5));
   return {{labels + pixels, labels + gzipped(pixels)}, [](const std::string& bytes) {
             as_file("t10k-labels-idx1-ubyte", bytes.substr(0, 10));
             as_file("t10k-images-idx3-ubyte", bytes.substr(std::min<size_t>(bytes.size(), 10)));

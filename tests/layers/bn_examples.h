@@ -2,8 +2,7 @@
 
 #include "support.h"
 
-// The two worked examples of docs/spatial-bn.md. Test names that start with W or U are faults known from
-// other implementations (W) and reported by their users (U).
+// Two examples of batch normalization with their exact results.
 
 // A: one channel, with weight 2 and bias 0.5.
 inline const Values kAx{1, 2, 4, 9};

@@ -4,7 +4,7 @@ namespace {
 
 constexpr Activation kIdentity = Activation::Identity;
 
-// The peak of one training step of 16 blocks, beyond the weights and the input.
+// The peak of one training step of 16 blocks, with the weights and the input.
 int64_t peak_of_stack(Device device, bool in_place, bool captured) {
   const bool gpu = device == Device::CUDA;
   const int64_t channels = 128;

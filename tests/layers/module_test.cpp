@@ -137,3 +137,13 @@ DEVICE_TEST("a convolution and its activation give the same fused as apart, with
   }
   CHECK(gradcheck(Sequential{Conv2d(2, 3, 2), ReLU(), Conv2d(3, 2, 1), GELU()}, randn({2, 2, 3, 3})));
 }
+
+TEST_CASE("layers without state are their functions") {
+  const Tensor x = randn({2, 3, 6, 6});
+  CHECK(same(Sigmoid()(x), sigmoid(x)));
+  CHECK(same(Tanh()(x), tanh(x)));
+  CHECK(same(ELU(0.5)(x), elu(x, 0.5)));
+  CHECK(same(MaxPool2d(3, {.stride = 1})(x), max_pool2d(x, 3, {.stride = 1})));
+  CHECK(same(AvgPool2d(3, {.padding = 1})(x), avg_pool2d(x, 3, {.padding = 1})));
+  CHECK(same(GlobalMaxPool()(x), max(x, {2, 3})));
+}

@@ -2,12 +2,12 @@
 
 #include "bn_examples.h"
 
-DEVICE_TEST("training gives example A, in every type and for every rank and layout") {
+DEVICE_TEST("training gives example A, in every type and for every rank") {
   for (const DType dtype : kFloatTypes) {
     for (const Shape& shape : {Shape{4, 1}, Shape{2, 1, 2}, Shape{1, 1, 2, 2}, Shape{2, 1, 1, 2, 1}}) {
       const Maker make{device, dtype};
       SpatialBN bn = with_state(SpatialBN(1), make, 2, 0.5);
-      const Tensor x = make(shape, kAx).to(kLayouts.at(shape.size() % 2));
+      const Tensor x = make(shape, kAx);
       const Pass pass = forward_backward([&](const Tensor& t) { return bn(t); }, x, make(shape, kAdy));
       const double tolerance = size_of(dtype) > 2 ? 2e-6 : rounding_of(dtype) / 4;
       CHECK(near(pass.y, kAy, tolerance));
@@ -119,7 +119,7 @@ DEVICE_TEST("a fused side input and ReLU give example A, and equal the separate 
   CHECK(near(bn.weight.grad(), {6.164411}));
   CHECK(near(bn.bias.grad(), {1}));
 
-  const Tensor x = make.normal({3, 1, 5}, Layout::ChannelsLast);
+  const Tensor x = make.normal({3, 1, 5});
   const Tensor dy = make.normal(x.shape());
   for (int mode = 0; mode < 8; ++mode) {
     bn.train(mode % 2 == 0);

@@ -9,20 +9,6 @@ Sequential small_net() {
       Conv2d(3, 4, 3, {.padding = 1}), SpatialBN(4), PReLU(4), Dropout(0.2), GlobalAvgPool(), Linear(4, 3)};
 }
 
-Tensors copies(const NamedTensors& state) {
-  Tensors values;
-  for (const auto& entry : state) values.push_back(entry.second.detach().clone());
-  return values;
-}
-
-void check_state(const NamedTensors& state, const Tensors& expected) {
-  REQUIRE(state.size() == expected.size());
-  for (size_t i = 0; i < state.size(); ++i) {
-    CAPTURE(state[i].first);
-    CHECK(same(state[i].second, expected[i]));
-  }
-}
-
 struct Noise : Dataset {
   int64_t size() const override { return 14; }
   Sample get(int64_t index, SampleRandom& random) const override {

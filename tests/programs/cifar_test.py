@@ -1,24 +1,30 @@
 """ballast-cifar, from its command line. Runs on each device."""
 
-import json
 import os
 import pty
 import random
-import re
 import signal
 import struct
 import subprocess
 import time
 import zlib
 
-from harness import BUILD, DEVICE, ProgramTest, main, read_tensors, write_stripes
+from harness import (
+    BUILD,
+    DEVICE,
+    ProgramTest,
+    losses_in,
+    main,
+    read_safetensors,
+    read_tensors,
+    write_safetensors,
+    write_stripes,
+)
 
 
 def edit_checkpoint(path, starts):
     """Overwrites the first bytes of some tensors, and mends the checksum as docs/file-formats.md describes it."""
-    contents = path.read_bytes()
-    end = 8 + struct.unpack_from("<Q", contents)[0]
-    header, data, crc = json.loads(contents[8:end]), bytearray(contents[end:]), 0
+    (header, data), crc = read_safetensors(path), 0
     types = {"F32": "float32", "F64": "float64", "I64": "int64", "I32": "int32"}
     for name, entry in sorted(header.items()):
         if name != "__metadata__":
@@ -26,8 +32,7 @@ def edit_checkpoint(path, starts):
             data[first : first + len(starts.get(name, b""))] = starts.get(name, b"")
             crc = zlib.crc32(f"{name} {types[entry['dtype']]} {entry['shape']}".encode() + data[first:last], crc)
     header["__metadata__"]["ballast.crc32"] = str(zlib.crc32(header["__metadata__"]["ballast.plans"].encode(), crc))
-    text = json.dumps(header).encode()
-    path.write_bytes(struct.pack("<Q", len(text)) + text + data)
+    write_safetensors(path, header, data)
 
 
 class Cifar(ProgramTest):
@@ -105,8 +110,8 @@ class Cifar(ProgramTest):
     def test_resnet20_learns_with_each_kind_of_layer(self):
         for layers in ("relu", "prelu", "inplace-abn"):
             flags = ["--model", "resnet20", "--layers", layers, "--steps", 32, "--batch", 16, "--save", "saved"]
-            losses = re.findall(r"loss (\S+)", self.succeeds(*self.command(*flags)).stdout)
-            self.assertLess(float(losses[1]), 0.8 * float(losses[0]))
+            losses = losses_in(self.succeeds(*self.command(*flags)).stdout)
+            self.assertLess(losses[1], 0.8 * losses[0])
         self.assertIn("resnet20, 32 steps", self.succeeds(*self.command("--resume", "saved")).stdout)
         self.refuses("--model resnet20", "ballast-cifar", "--layers", "prelu")
 

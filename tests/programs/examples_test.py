@@ -6,7 +6,7 @@ import shutil
 import sys
 from xml.etree import ElementTree
 
-from harness import DEVICE, ROOT, ProgramTest, main, read_tensors, write_stripes
+from harness import DEVICE, ROOT, ProgramTest, losses_in, main, read_tensors, write_stripes
 
 
 class Examples(ProgramTest):
@@ -37,7 +37,7 @@ class Examples(ProgramTest):
         self.assertEqual(len(rows), 4)
         hits = sum(row["image"].split("/")[-2] == row["class"] for row in rows)
         self.assertEqual(25 * hits, self.scores(out, "accuracy")[-1])
-        losses = [float(loss) for loss in re.findall(r"loss +(\S+)", out)]
+        losses = losses_in(out)
         self.assertLess(losses[-1], losses[0])
 
         self.refuses("bn1.weight", *train, "--weights", "model")

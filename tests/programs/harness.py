@@ -4,6 +4,7 @@ import gzip
 import json
 import os
 import random
+import re
 import struct
 import subprocess
 import sys
@@ -53,6 +54,10 @@ class ProgramTest(unittest.TestCase):
         self.assertEqual(len(result.stderr.splitlines()), 1, result.stderr)
         self.assertIn(fragment, result.stderr)
 
+    def assert_close(self, actual, expected, delta):
+        for got, wanted in zip(actual, expected, strict=True):
+            self.assertAlmostEqual(got, wanted, delta=delta)
+
     def read_json(self, name):
         return json.loads((self.folder / name).read_text())
 
@@ -75,24 +80,38 @@ def write_stripes(folder, train=256, test=50):
     return folder
 
 
+def losses_in(output):
+    return [float(loss) for loss in re.findall(r"loss +(\S+)", output)]
+
+
+def read_safetensors(path):
+    """The header, and the bytes after it."""
+    contents = path.read_bytes()
+    end = 8 + struct.unpack_from("<Q", contents)[0]
+    return json.loads(contents[8:end]), bytearray(contents[end:])
+
+
+def write_safetensors(path, header, data):
+    text = json.dumps(header).encode()
+    path.write_bytes(struct.pack("<Q", len(text)) + text + data)
+
+
 def write_tensors(path, **tensors):
     """Each tensor is (shape, values), and is stored as float64."""
     header, data = {}, b""
     for name, (shape, values) in tensors.items():
         header[name] = {"dtype": "F64", "shape": shape, "data_offsets": [len(data), len(data) + 8 * len(values)]}
         data += struct.pack(f"<{len(values)}d", *values)
-    text = json.dumps(header).encode()
-    path.write_bytes(struct.pack("<Q", len(text)) + text + data)
+    write_safetensors(path, header, data)
 
 
 def read_tensors(path, only=None):
     """The values of each tensor, or `only` of those named, as a flat list."""
-    contents = path.read_bytes()
-    start = 8 + struct.unpack_from("<Q", contents)[0]
+    header, data = read_safetensors(path)
     codes = {"F64": "d", "F32": "f", "I64": "q", "I32": "i", "U8": "B"}
     return {
-        name: memoryview(contents[start:][slice(*entry["data_offsets"])]).cast(codes[entry["dtype"]]).tolist()
-        for name, entry in json.loads(contents[8:start]).items()
+        name: memoryview(data[slice(*entry["data_offsets"])]).cast(codes[entry["dtype"]]).tolist()
+        for name, entry in header.items()
         if name != "__metadata__" and (only is None or name in only)
     }
 

@@ -1,4 +1,4 @@
-"""ballast-op, on example A of docs/spatial-bn.md and the like. Runs on each device."""
+"""ballast-op, on example A of tests/layers/bn_examples.h and the like. Runs on each device."""
 
 from harness import DEVICE, ProgramTest, main, read_tensors, write_tensors
 
@@ -12,8 +12,7 @@ class Op(ProgramTest):
         self.succeeds("ballast-op", op, "in", "out", "--device", DEVICE, *flags)
         actual = read_tensors(self.folder / "out")
         for name, values in expected.items():
-            for got, wanted in zip(actual[name], values, strict=True):
-                self.assertAlmostEqual(got, wanted, delta=2e-6, msg=name)
+            self.assert_close(actual[name], values, 2e-6)
 
     def test_batch_norm(self):
         dx = [1.062976, -1.156895, -0.081111, 0.175030]

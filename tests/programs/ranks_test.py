@@ -1,8 +1,6 @@
 """Several processes under mpirun. Runs on each device."""
 
-import re
-
-from harness import BUILD, DEVICE, ProgramTest, main, read_tensors, write_stripes
+from harness import BUILD, DEVICE, ProgramTest, losses_in, main, read_tensors, write_stripes
 
 OPEN_MPI = {
     "OMPI_ALLOW_RUN_AS_ROOT": 1,
@@ -22,10 +20,6 @@ class Ranks(ProgramTest):
     def scene(self, ranks, name):
         return self.launch(ranks, "ballast-test-ranks", DEVICE, name)
 
-    def assert_close(self, actual, expected, delta):
-        for got, wanted in zip(actual, expected, strict=True):
-            self.assertAlmostEqual(got, wanted, delta=delta)
-
     def test_ranks_end_with_the_weights_of_one_process(self):
         self.succeeds("ballast-test-ranks", DEVICE, "train")
         alone = read_tensors(self.folder / "rank0")
@@ -34,7 +28,8 @@ class Ranks(ProgramTest):
             result = self.scene(ranks, "train")
             self.assertEqual(result.returncode, 0, result.stderr)
             if DEVICE == "cuda" and ranks == 1:
-                self.assertIn("by NCCL", result.stderr)
+                has_nccl = "with NCCL" in self.succeeds("ballast-cifar", "--version").stdout
+                self.assertIn("by NCCL" if has_nccl else "through the host", result.stderr)
             self.assertEqual(len({(self.folder / f"rank{rank}").read_bytes() for rank in range(ranks)}), 1)
             for name, values in read_tensors(self.folder / "rank0").items():
                 self.assert_close(values, alone[name], 1e-9)
@@ -72,7 +67,7 @@ class Ranks(ProgramTest):
             self.assertEqual(result.returncode, 0, result.stderr)
             self.assertEqual(result.stdout.count("seed 0"), 1)
             self.assertEqual(self.read_json("out.json")["ranks"], ranks)
-            losses += [float(loss) for loss in re.findall(r"loss (\S+)", result.stdout)]
+            losses += losses_in(result.stdout)
         self.assertAlmostEqual(losses[1], losses[0], delta=2e-4)
         self.assertNotEqual(losses[2], losses[0])
 
