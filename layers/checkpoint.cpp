@@ -5,6 +5,7 @@
 #include <ballast/core/detail/tensor_impl.h>
 #include <ballast/layers/checkpoint.h>
 #include <ballast/layers/detail/restore.h>
+#include <ballast/layers/inplace_abn.h>
 
 #include <zlib.h>
 
@@ -73,12 +74,26 @@ NamedTensors Checkpoint::state() const {
   return all;
 }
 
+std::map<std::string, bool*> Checkpoint::switches() const {
+  std::map<std::string, bool*> found;
+  for (const auto& entry : modules_) {
+    entry.second->for_each_module([&](const std::string& prefix, Module& module) {
+      if (auto* abn = dynamic_cast<InPlaceABN*>(&module))
+        found[text(".", entry.first, ".", prefix, "keep_input")] = &abn->switched_;
+    });
+  }
+  return found;
+}
+
 void Checkpoint::save(const std::string& path) const {
   for (const auto& [number, holder] : numbers_) *holder.mutable_data<int64_t>() = *number;
   const NamedTensors live = state();
   TensorFile file;
   for (const auto& [name, x] : live)
     file.tensors[name] = x.detach().to({x.dtype(), Device::CPU, Layout::ChannelsFirst});
+  for (const auto& [key, switched] : switches()) {
+    if (*switched) file.tensors[key] = ones({}, {DType::UInt8});
+  }
   const std::string plans = backend<ConvolutionBackend>(main_device(live)).plans();
   file.metadata = {{kCheckpointVersionKey, kCheckpointVersion},
                    {kPlansKey, plans},
@@ -102,6 +117,8 @@ void Checkpoint::load(const std::string& path) const {
   if (std::erase(restore.missing, "random.cuda") > 0 && file.tensors.contains("random.cpu"))
     restore.matches.emplace_back(random_state(Device::CUDA), file.tensors["random.cpu"]);
   std::erase(restore.unexpected, "random.cuda");
+  const auto layers = switches();
+  std::erase_if(restore.unexpected, [&](const std::string& key) { return layers.contains(key); });
   for (const auto& [name, x] : live) {
     const auto stored = file.tensors.find(name);
     const bool fixed = name.compare(name.find('.'), 7, ".fixed.") == 0;
@@ -110,6 +127,8 @@ void Checkpoint::load(const std::string& path) const {
   }
   restore.expect_complete(op, "; resume with the settings that it was saved with");
   restore.apply(op);
+  for (const auto& [name, x] : live) x.zero_grad();
+  for (const auto& [key, switched] : layers) *switched = file.tensors.contains(key);
   for (const auto& [number, holder] : numbers_) *number = *holder.data<int64_t>();
   backend<ConvolutionBackend>(main_device(live)).adopt_plans(file.metadata[kPlansKey]);
 }

@@ -1,9 +1,10 @@
 #pragma once
 
-#include <ballast/core/tensor.h>
+#include <ballast/layers/module.h>
 
 #include <functional>
 #include <map>
+#include <type_traits>
 
 namespace ballast {
 
@@ -20,7 +21,9 @@ class Checkpoint {
   template <class Object>
   requires requires(Object& object) { NamedTensors(object.state()); }
   Checkpoint& add(const std::string& name, Object& object) {
-    return add_source(name, [&object] { return object.state(); });
+    add_source(name, [&object] { return object.state(); });
+    if constexpr (std::is_base_of_v<Module, Object>) modules_.emplace(name, &object);
+    return *this;
   }
   /// Adds one tensor.
   Checkpoint& add(const std::string& name, const Tensor& x);
@@ -29,14 +32,18 @@ class Checkpoint {
 
   /// The file is replaced whole or not at all. Save between steps, since gradients are not kept.
   void save(const std::string& path) const;
-  /// Restores everything in place, or throws and changes nothing. A Graph captured earlier goes on working,
-  /// but keeps its own convolution plans: for the same bits on another machine, load before capturing.
+  /// Restores everything in place and drops the gradients, or throws and changes nothing. A Graph captured
+  /// earlier goes on working, but keeps its own convolution plans: for the same bits on another machine, load
+  /// before capturing.
   void load(const std::string& path) const;
 
  private:
   Checkpoint& add_source(const std::string& name, std::function<NamedTensors()> source);
   NamedTensors state() const;
+  // Whether each InPlaceABN has switched to keep_input, by the key that is stored if it has.
+  std::map<std::string, bool*> switches() const;
 
+  std::map<std::string, Module*> modules_;
   std::map<std::string, std::function<NamedTensors()>> sources_;
   std::vector<std::pair<int64_t*, Tensor>> numbers_;
 };

@@ -15,12 +15,13 @@ InPlaceABN::InPlaceABN(int64_t channels, const InPlaceABNOptions& options)
 InPlaceABNOptions InPlaceABN::options() const {
   InPlaceABNOptions result = options_;
   result.norm = norm_;
+  result.keep_input = options_.keep_input || switched_;
   return result;
 }
 
 Tensors InPlaceABN::forward(const Tensors& parts) {
   check_input(parts);
-  return detail::run_inplace_abn(parts, *this, updating(), options(), slope, options_.keep_input);
+  return detail::run_inplace_abn(parts, *this, updating(), options(), slope, switched_);
 }
 
 void InPlaceABN::members(Members& list) {
@@ -30,6 +31,7 @@ void InPlaceABN::members(Members& list) {
 
 void InPlaceABN::initialize() {
   BatchNormBase::initialize();
+  switched_ = false;
   if (slope.defined())
     slope.fill_(detail::bn_activation(options_.activation, options_.slope, {}, options_.at_zero).slope);
 }

@@ -6,7 +6,7 @@
 namespace ballast {
 
 /// inplace_abn() with its state. It overwrites its input. Once a call has had to keep its input, all later
-/// ones do.
+/// ones do, until reset_parameters().
 class InPlaceABN : public BatchNormBase {
  public:
   /// For input [N, channels, ...]. The default activation is a leaky ReLU with slope 0.01.
@@ -25,7 +25,9 @@ class InPlaceABN : public BatchNormBase {
   void initialize() override;
 
  private:
+  friend class Checkpoint;
   InPlaceABNOptions options_;
+  bool switched_ = false;  // to keep_input
 };
 
 }  // namespace ballast

@@ -5,6 +5,7 @@
 #include <ballast/core/detail/check.h>
 #include <ballast/layers/mixed_precision.h>
 
+#include <algorithm>
 #include <cmath>
 
 namespace ballast {
@@ -30,22 +31,33 @@ MixedPrecision::MixedPrecision(Module& module, DType dtype, const LossScalerOpti
   }
 }
 
+// A forward pass that has left neither a running tape nor gradients was given up, and is no part of a step.
+bool MixedPrecision::step_is_open() const {
+  if (!in_step_ || !tape_.expired()) return in_step_;
+  Tensors learning = module_->parameters();
+  std::erase_if(learning, [](const Tensor& x) { return !x.requires_grad(); });
+  return learning.empty() ||
+         std::ranges::any_of(learning, [](const Tensor& x) { return x.grad().defined(); });
+}
+
 Tensor MixedPrecision::operator()(const Tensor& x) {
   expect_tensor(kMixedPrecision, "the input", x);
-  if (scaler_ && !in_step_ && TapeState::recording() != nullptr) {
+  const TapeState* tape = scaler_ ? TapeState::recording() : nullptr;
+  if (tape != nullptr && !step_is_open()) {
     for (size_t i = 0; i < buffers_.size(); ++i)
       expect(buffers_[i].options() == before_[i].options(), kMixedPrecision,
              "the module has moved; make this after Module::to()");
     if (!buffers_.empty()) backend<GradientBackend>(buffers_[0].device()).copy_if(before_, buffers_, {});
     in_step_ = true;
   }
+  if (tape != nullptr) tape_ = tape->running();
   return (*module_)(is_floating(x.dtype()) ? x.to(dtype_) : x);
 }
 
 void MixedPrecision::step(const Optimizers& optimizers, double max_norm) {
   if (scaler_) {
     expect(in_step_, kMixedPrecision,
-           "expected the forward pass to go through this object, so that a skipped step can be undone");
+           "expected a forward pass through this object since the last step, so that a skip can be undone");
     const Tensor skipped = scaler_->step(optimizers, max_norm);
     backend<GradientBackend>(skipped.device()).copy_if(buffers_, before_, skipped);
     in_step_ = false;

@@ -24,8 +24,9 @@ class MixedPrecision {
   Tensor operator()(const Tensor& x);
   /// The loss to run backward from.
   Tensor scale(const Tensor& loss) const { return scaler_ ? scaler_->scale(loss) : loss; }
-  /// Clips the gradients, steps, and drops them. In float16, a step whose gradients overflowed is skipped:
-  /// weights, optimizers, schedules and the module's buffers are then as they were before its first forward.
+  /// Clips the gradients, steps, and drops them. Give it all optimizers at once. In float16, a step whose
+  /// gradients overflowed is skipped: weights, optimizers, schedules and the module's buffers are then as
+  /// they were before its first forward.
   void step(const Optimizers& optimizers, double max_norm = std::numeric_limits<double>::infinity());
 
   /// It waits for the device.
@@ -34,12 +35,15 @@ class MixedPrecision {
   NamedTensors state() const { return scaler_ ? scaler_->state() : NamedTensors(); }
 
  private:
+  bool step_is_open() const;
+
   Module* module_;
   DType dtype_;
   std::optional<LossScaler> scaler_;
   Tensors buffers_;
   Tensors before_;  // their values when the step began
   bool in_step_ = false;
+  std::weak_ptr<void> tape_;  // of the latest forward pass, while it runs
 };
 
 }  // namespace ballast

@@ -38,6 +38,8 @@ class TapeState final : public ViewRecorder {
     return context.partials_.at(input);
   }
 
+  // It expires when backward begins, or the tape ends.
+  std::weak_ptr<void> running() const { return running_; }
   bool tracks(const Tensor& x) const;
   bool uses(const Tensor& leaf) const { return leaf_slots_.contains(&impl(leaf)); }
   // Those that an op has read, in the order of their first use.

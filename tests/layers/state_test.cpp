@@ -272,6 +272,63 @@ DEVICE_TEST("U11: a float16 overflow leaves weights, optimizer and running momen
   }
 }
 
+DEVICE_TEST("a skipped step goes back to its own start, not to that of a step that was given up") {
+  const ScratchFolder folder;
+  SpatialBN bn(1);
+  bn.to(device);
+  SGD sgd(bn.parameters());
+  MixedPrecision amp(bn, DType::Float16);
+  Checkpoint checkpoint;
+  checkpoint.add("bn", bn).save(folder / "c");
+  const Tensor x = Maker{device, DType::Float32}.column({1, 2, 6});
+  const auto overflow = [&] {
+    Tape tape;
+    tape.backward(amp.scale(sum(amp(x) + amp(x))));
+  };
+  const auto skipped_step = [&] {
+    overflow();
+    overflow();
+    amp.step({sgd});
+  };
+  for (const bool captured : {false, true}) {
+    {
+      const Tape given_up;
+      amp(x);
+    }
+    bn.running_mean.fill_(42);
+    captured ? Graph(device, skipped_step).replay() : skipped_step();
+    CHECK(bn.running_mean.item() == 42);
+  }
+  overflow();
+  checkpoint.load(folder / "c");
+  CHECK(!bn.bias.grad().defined());
+  skipped_step();
+  CHECK(bn.running_mean.item() == 0);
+  CHECK(amp.skipped_steps() == 3);
+}
+
+DEVICE_TEST("a checkpoint keeps whether an InPlaceABN has switched to keep_input") {
+  const ScratchFolder folder;
+  const LogCapture quiet;
+  Sequential net{InPlaceABN(16), InPlaceABN(16, {.keep_input = true})};
+  net.to(device);
+  auto& abn = net.at<InPlaceABN>(0);
+  Checkpoint checkpoint;
+  checkpoint.add("net", net).save(folder / "before");
+  abn.weight.fill_(0);
+  abn.bias.fill_(5);
+  const Tensor x = Maker{device, DType::Float32}.normal({8, 16});
+  forward_backward([&](const Tensor& t) { return abn(t); }, x, x);
+  REQUIRE(abn.options().keep_input);
+  checkpoint.save(folder / "after");
+  for (const bool after : {false, true}) {
+    checkpoint.load(folder / (after ? "after" : "before"));
+    CHECK(abn.options().keep_input == after);
+    CHECK(net.at<InPlaceABN>(1).options().keep_input);
+  }
+  CHECK(load(net, folder / "after", {.prefix = "net."}).unexpected.empty());
+}
+
 DEVICE_TEST("mixed precision takes nearly the step of float32") {
   const auto change = [&](DType dtype) {
     manual_seed(1);
