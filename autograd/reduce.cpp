@@ -8,6 +8,7 @@
 #include <ballast/core/detail/tensor_impl.h>
 
 #include <algorithm>
+#include <cmath>
 
 namespace ballast {
 
@@ -92,6 +93,7 @@ Tensor reduce(const char* op, const Tensor& x, const std::vector<int>* axes, boo
   }
   const double scale = average ? 1 / count : 1;
   const Tensor sums = alias(sum_runs(x, runs, scale), kept, x.layout()).to(x.dtype());
+  if (average && count == 0) sums.fill_(NAN);
   const Tensor y = record(op, {x}, sums, {}, [scale, shape = x.shape()](const Backward& c) {
     const Tensor dx = empty(shape, c.grad().options());
     backend<CopyBackend>(dx.device())

@@ -17,6 +17,10 @@ class AnyModule {
     check();
   }
 
+  /// A move copies, so that there is always a module.
+  AnyModule(const AnyModule&) = default;
+  AnyModule& operator=(const AnyModule&) = default;
+
   /// The module itself.
   Module& operator*() const { return *module_; }
   Module* operator->() const { return module_.get(); }

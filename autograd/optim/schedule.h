@@ -15,6 +15,10 @@ class Schedule {
   /// Tabulates `factor` for the steps 0 to `steps` - 1, in order.
   Schedule(int64_t steps, const std::function<double(int64_t)>& factor);
 
+  /// A move copies, so that there is always a factor.
+  Schedule(const Schedule&) = default;
+  Schedule& operator=(const Schedule&) = default;
+
   /// max(1 - step / steps, floor)
   static Schedule linear_decay(int64_t steps, double floor = 0);
   /// Half a cosine, from 1 at step 0 to `floor` at step `steps`.

@@ -251,24 +251,29 @@ DataLoader::DataLoader(const Dataset& dataset, const DataLoaderOptions& options)
 DataLoader::DataLoader(DataLoader&&) noexcept = default;
 DataLoader::~DataLoader() = default;
 
-int64_t DataLoader::batches_per_epoch() const { return workers_->per_epoch; }
+DataLoader::Workers& DataLoader::workers() const {
+  expect(workers_ != nullptr, kDataLoader, "this loader has been moved from");
+  return *workers_;
+}
+
+int64_t DataLoader::batches_per_epoch() const { return workers().per_epoch; }
 
 Batch DataLoader::next() {
   expect_not_capturing("DataLoader::next", "wait for a batch");
   seek(position());  // checks one from a checkpoint
-  Batch batch = workers_->take(cursor_.data<int64_t>()[0], position());
+  Batch batch = workers().take(cursor_.data<int64_t>()[0], position());
   seek(position() + 1);
   return batch;
 }
 
 void DataLoader::seek(int64_t position) {
-  expect(position >= 0 && position < int64_t{1} << 60, kDataLoader, "expected a position of 0 or more, got ",
-         position);
+  expect(position >= 0 && position < int64_t{1} << 60, kDataLoader,
+         "expected a position of 0 to 2^60 - 1, got ", position);
   cursor_.mutable_data<int64_t>()[1] = position;
 }
 
 NamedTensors DataLoader::state() const {
-  return cursor_state(cursor_, workers_->size, workers_->options.batch);
+  return cursor_state(cursor_, workers().size, workers().options.batch);
 }
 
 }  // namespace ballast

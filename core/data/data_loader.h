@@ -49,6 +49,7 @@ class DataLoader {
 
  private:
   class Workers;
+  Workers& workers() const;
 
   Tensor cursor_;
   std::unique_ptr<Workers> workers_;

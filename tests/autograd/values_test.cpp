@@ -67,6 +67,7 @@ DEVICE_TEST("reductions follow logical axes") {
     CHECK_ERROR(mean(x, {1, -2}), "mean", "twice");
   }
   CHECK(near(sum(zeros({0, 2}, {.device = device}), {0}), {0, 0}));
+  CHECK(near(mean(zeros({0, 2, 3, 2}, {.device = device}), {0, 2}), Values(4, NAN)));
   CHECK(near(sum(ones({3'000'001}, {.device = device})), {3'000'001}, 0));
   CHECK(near(sum(ones({3 << 20}, {DType::BFloat16, device})), {3 << 20}, 0));
   const Tensor long_rows = zeros({2, 5000}, {.device = device});

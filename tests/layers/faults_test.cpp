@@ -108,3 +108,21 @@ DEVICE_TEST("memory stays flat over many steps") {
   CHECK(late.first.reserved == early.first.reserved);
   CHECK(late.second - early.second < (device == Device::CUDA ? 1 << 20 : 8 << 10));
 }
+
+// NOLINTBEGIN(bugprone-use-after-move,performance-move-const-arg,clang-analyzer-cplusplus.Move)
+TEST_CASE("an object that has been moved from works or throws") {
+  Recompute wrapper(Linear(2, 3));
+  const Recompute other = std::move(wrapper);
+  CHECK(wrapper.parameters().size() == 2);
+  Schedule schedule = Schedule::cosine(3);
+  const Schedule taken = std::move(schedule);
+  CHECK(schedule(0) == taken(0));
+  const struct : Dataset {
+    int64_t size() const override { return 1; }
+    Sample get(int64_t /*index*/, SampleRandom& /*random*/) const override { return {ones({1})}; }
+  } data{};
+  DataLoader loader(data);
+  const DataLoader moved = std::move(loader);
+  CHECK_ERROR(loader.batches_per_epoch(), "DataLoader", "moved from");
+}
+// NOLINTEND(bugprone-use-after-move,performance-move-const-arg,clang-analyzer-cplusplus.Move)

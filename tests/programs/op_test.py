@@ -39,6 +39,8 @@ class Op(ProgramTest):
         self.assertAlmostEqual(read_tensors(self.folder / "out")["y"][0], 3 / 7)
         (self.folder / "jobs").write_bytes(b"# only a comment\n")
         self.refuses("got none", "ballast-op", "--jobs", "jobs")
+        (self.folder / "jobs").write_bytes(b"normalize in out --help\n")
+        self.refuses("not expected: --help", "ballast-op", "--jobs", "jobs")
 
     def test_refusals(self):
         write_tensors(self.folder / "in", **EXAMPLE)

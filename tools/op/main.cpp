@@ -44,7 +44,7 @@ CLI::App& add_op(CLI::App& app, OpJob& job, const std::string& name, const std::
 }
 
 void add_norm_options(CLI::App& op, OpJob& job, Activation& activation) {
-  op.add_flag("--eval", job.eval, "Use the running moments");
+  op.add_flag("--eval", job.eval, "Use the running moments, if the file has them");
   op.add_option("--eps", job.norm.eps, "Added to the variance");
   auto* momentum = op.add_option_function<double>(
       "--momentum", [&](double value) { job.norm.momentum = value; }, "The weight of the new batch (0.1)");
@@ -111,6 +111,7 @@ void run_jobs(const std::string& path) {
     if (first == std::string::npos || line[first] == '#') continue;
     try {
       CLI::App app;
+      app.set_help_flag();
       app.option_defaults()->take_last();
       OpJob job;
       describe(app, job);
