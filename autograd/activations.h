@@ -9,7 +9,8 @@ enum class AtZero { Negative, Positive };
 
 /// max(x, 0). Like every activation, it leaves NaN as NaN.
 Tensor relu(const Tensor& x);
-/// The same in the memory of `x`. Use the result: the old handle throws from then on.
+/// The same in the memory of `x`. Use the result: the old handle throws from then on, so never give it a
+/// parameter.
 [[nodiscard]] Tensor relu_(const Tensor& x);
 /// x above 0, otherwise slope * x.
 Tensor leaky_relu(const Tensor& x, double slope = 0.01, AtZero at_zero = AtZero::Negative);

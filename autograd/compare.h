@@ -3,7 +3,7 @@
 #include <ballast/core/tensor.h>
 
 // Comparisons give masks: uint8 tensors of 0 and 1, which have no gradient. Operands broadcast, and may be
-// integers.
+// integers, which are compared exactly up to 2^53.
 namespace ballast {
 
 /// The mask of where the relation holds. Equality is eq(); there is no operator==.

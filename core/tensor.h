@@ -51,7 +51,7 @@ class Tensor {
   /// Whether both handles are the same tensor.
   bool is(const Tensor& other) const { return impl_ == other.impl_; }
 
-  // Views and conversions. Gradients flow through all of them but detach().
+  // Views and conversions. Gradients flow through all but detach(), if they are made while the Tape lives.
 
   /// The same values in another shape, where one size may be -1. A view, unless the layout forces a copy.
   Tensor reshape(Shape shape) const;

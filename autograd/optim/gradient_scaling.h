@@ -39,7 +39,7 @@ class LossScaler {
   double current_scale() const { return state_.at({0}); }
   int64_t skipped_steps() const { return static_cast<int64_t>(state_.at({2})); }
 
-  /// The scale and its counters, for a Checkpoint.
+  /// The scale and its counters, but not the options, for a Checkpoint.
   NamedTensors state() const { return {{"loss_scale", state_}}; }
 
  private:

@@ -17,7 +17,8 @@ struct MuonOptions {
   int iterations = 5;
   /// (a, b, c) of the iteration X = a X + (b A + c A A) X, with A = X X'.
   std::array<double, 3> coefficients{3.4445, -4.775, 2.0315};
-  /// The type that the iteration runs in; by default the parameters' own.
+  /// The type that the iteration runs in; by default the parameters' own. A Checkpoint does not hold it, so
+  /// that a run can move to another device.
   std::optional<DType> dtype{};
   /// At steps where this is not 0, each weight is first rescaled to the norm sqrt(rows).
   std::optional<Schedule> rescale{};
