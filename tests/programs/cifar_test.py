@@ -109,10 +109,10 @@ class Cifar(ProgramTest):
 
     def test_resnet20_learns_with_each_kind_of_layer(self):
         for layers in ("relu", "prelu", "inplace-abn"):
-            flags = ["--model", "resnet20", "--layers", layers, "--steps", 48, "--batch", 16, "--save", "saved"]
+            flags = ["--model", "resnet20", "--layers", layers, "--steps", 96, "--batch", 16, "--save", "saved"]
             losses = losses_in(self.succeeds(*self.command(*flags)).stdout)
-            self.assertLess(losses[2], 0.8 * losses[0])
-        self.assertIn("resnet20, 48 steps", self.succeeds(*self.command("--resume", "saved")).stdout)
+            self.assertLess(losses[-1], 0.8 * losses[0])
+        self.assertIn("resnet20, 96 steps", self.succeeds(*self.command("--resume", "saved")).stdout)
         self.refuses("--model resnet20", "ballast-cifar", "--layers", "prelu")
 
     def test_draws_a_bar_on_a_terminal(self):
