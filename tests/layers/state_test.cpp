@@ -277,7 +277,7 @@ DEVICE_TEST("a skipped step goes back to its own start, not to that of a step th
   SpatialBN bn(1);
   bn.to(device);
   SGD sgd(bn.parameters());
-  MixedPrecision amp(bn, DType::Float16);
+  MixedPrecision amp(bn, DType::Float16, {.init_scale = 1 << 30});
   Checkpoint checkpoint;
   checkpoint.add("bn", bn).save(folder / "c");
   const Tensor x = Maker{device, DType::Float32}.column({1, 2, 6});
