@@ -11,7 +11,7 @@ Tensor recompute(Module& module, const Tensor& x);
 class Recompute : public Module {
  public:
   /// Takes a module that is moved in, or a shared pointer to one.
-  explicit Recompute(AnyModule module) : module_(std::move(module)) {}
+  explicit Recompute(const AnyModule& module) : module_(module) {}
   Tensor forward(const Tensor& x) override { return recompute(*module_, x); }
 
  protected:

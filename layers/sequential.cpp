@@ -15,10 +15,10 @@ Sequential::Sequential(std::initializer_list<AnyModule> modules) {
   for (const AnyModule& module : modules) add(module);
 }
 
-Sequential& Sequential::add(const std::string& name, AnyModule module) {
+Sequential& Sequential::add(const std::string& name, const AnyModule& module) {
   for (const auto& entry : modules_)
     expect(entry.first != name, "Sequential", "expected a new name, got '", name, "' twice");
-  modules_.emplace_back(name, std::move(module));
+  modules_.emplace_back(name, module);
   return *this;
 }
 

@@ -40,9 +40,9 @@ class Sequential : public Module {
   Sequential(std::initializer_list<AnyModule> modules);
 
   /// Appends a module, named by its position.
-  Sequential& add(AnyModule module) { return add(std::to_string(size()), std::move(module)); }
+  Sequential& add(const AnyModule& module) { return add(std::to_string(size()), module); }
   /// Appends a module under a new name, which becomes the prefix of its keys.
-  Sequential& add(const std::string& name, AnyModule module);
+  Sequential& add(const std::string& name, const AnyModule& module);
 
   /// The number of modules.
   size_t size() const { return modules_.size(); }
