@@ -108,7 +108,7 @@ DEVICE_TEST("U20: in-place ops, running state and random numbers are handled, an
   CHECK(gradcheck(net, x));
   CHECK(same(x, original));
   check_state(net.state(), before);
-  CHECK(net.at<PReLU>(3).weight.options() == gradient.options());
+  for (size_t i = 0; i < before.size(); ++i) CHECK(net.state()[i].second.options() == before[i].options());
   CHECK(same(net.at<PReLU>(3).weight.grad(), gradient));
   CHECK(!net.at<Conv2d>(1).weight.grad().defined());
 
