@@ -73,8 +73,46 @@ double worst_error(const Tensor& actual, const Tensor& expected) {
       .item();
 }
 
+// The gradient of the output. None flows through values so near a kink that rounding could move them across
+// it.
+Tensor away_from_kinks(const std::string& name, const Tensors& inputs, const Tensor& dy) {
+  if (name == "abn")
+    return where(abs(run(kLayers.at(name), inputs, dy, Device::CPU, DType::Float64).back()) > 1e-4, dy, 0);
+  if (!name.ends_with(" relu")) return dy;
+  Tensors wide;
+  for (const Tensor& x : inputs) wide.push_back(x.to(DType::Float64));
+  const Tensor side = name == "bn relu" ? Tensor() : wide[1];
+  return where(abs(batch_norm(wide[0], state(wide), name[0] == 'b', {}, {.side = side})) > 1e-4, dy, 0);
+}
+
+void check_on_every_card(const std::string& name, const Shape& shape, Layout layout, DType dtype) {
+  const Layer& layer = kLayers.at(name);
+  const Maker make{Device::CPU, dtype};
+  const Tensors inputs{make.normal(shape, layout), make.normal(shape, layout), rand({shape[1]}) + 0.5,
+                       rand({shape[1]}) - 0.5};
+  const Tensor dy = away_from_kinks(name, inputs, make.normal(shape, layout));
+  Tensors expected = run(layer, inputs, dy, Device::CPU, DType::Float64);
+  for (Tensor& x : expected) x = x.to(Device::CUDA);
+  for (const CardLimits& card : cards()) {
+    INFO(shape, " ", dtype, " ", layout, " on ", card.multiprocessors);
+    Tensors actual;
+    Tensors again;
+    {
+      const WithLimits limits(card);
+      actual = run(layer, inputs, dy, Device::CUDA, dtype);
+      again = run(layer, inputs, dy, Device::CUDA, dtype);
+    }
+    for (size_t i = 0; i < expected.size(); ++i) {
+      CAPTURE(i);
+      CHECK(worst_error(actual[i], expected[i]) < rounding_of(dtype));
+      CHECK(worst_error(again[i], actual[i].to(DType::Float64)) == 0);
+    }
+  }
+}
+
 }  // namespace
 
+// Each layer is a subcase, so that the slow sanitizers can take them side by side.
 GPU_TEST("every strategy agrees with the CPU, and repeats its bits") {
   std::vector<Shape> shapes{{40, 72, 14, 14}, {150, 16, 7, 7}, {2, 3, 191, 191}, {3, 2, 256, 256},
                             {37, 67, 13, 13}, {5, 600, 2, 2},  {2, 4100, 1, 3}};
@@ -82,46 +120,16 @@ GPU_TEST("every strategy agrees with the CPU, and repeats its bits") {
   const auto upto = [&](int most) { return static_cast<int64_t>(1 + random() % most); };
   for (int i = 0; i < 12; ++i)
     shapes.push_back({4 + upto(20), (1 + upto(40)) * (i % 2 == 0 ? 8 : 1), upto(16), upto(16)});
-  int turn = 0;
-  for (const Shape& shape : shapes) {
-    for (const Layout layout : kLayouts) {
-      for (const auto& entry : kLayers) {
-        const std::string& name = entry.first;
-        const Layer& layer = entry.second;
-        DType dtype = kFloatTypes[1 + (turn + turn / 9) % 3];
-        if (name == "l1" && dtype == DType::Float16)
-          dtype = DType::BFloat16;  // the results would be subnormal
-        ++turn;
-        const Maker make{Device::CPU, dtype};
-        const Tensor weight = rand({shape[1]}) + 0.5;
-        const Tensors inputs{make.normal(shape, layout), make.normal(shape, layout), weight,
-                             rand({shape[1]}) - 0.5};
-        // No gradient flows through values so near a kink that rounding could move them across it.
-        Tensor dy = make.normal(shape, layout);
-        if (name.find("relu") != std::string::npos && name != "prelu") {
-          const Tensors wide{inputs[0].to(DType::Float64), inputs[1].to(DType::Float64),
-                             weight.to(DType::Float64), inputs[3].to(DType::Float64)};
-          const Tensor side = name == "bn relu" ? Tensor() : wide[1];
-          dy = where(abs(batch_norm(wide[0], state(wide), name[0] == 'b', {}, {.side = side})) > 1e-4, dy, 0);
-        } else if (name == "abn") {
-          dy = where(abs(run(layer, inputs, dy, Device::CPU, DType::Float64).back()) > 1e-4, dy, 0);
-        }
-        Tensors expected = run(layer, inputs, dy, Device::CPU, DType::Float64);
-        for (Tensor& x : expected) x = x.to(device);
-        for (const CardLimits& card : cards()) {
-          INFO(name, " ", shape, " ", dtype, " ", layout, " on ", card.multiprocessors);
-          Tensors actual;
-          Tensors again;
-          {
-            const WithLimits limits(card);
-            actual = run(layer, inputs, dy, device, dtype);
-            again = run(layer, inputs, dy, device, dtype);
-          }
-          for (size_t i = 0; i < expected.size(); ++i) {
-            CAPTURE(i);
-            CHECK(worst_error(actual[i], expected[i]) < rounding_of(dtype));
-            CHECK(worst_error(again[i], actual[i].to(DType::Float64)) == 0);
-          }
+  int layers = 0;
+  for (const auto& entry : kLayers) {
+    const std::string& name = entry.first;
+    int turn = layers++;
+    SUBCASE(name.c_str()) {
+      for (const Shape& shape : shapes) {
+        for (const Layout layout : kLayouts) {
+          const DType dtype = kFloatTypes[1 + turn++ % 3];
+          const bool subnormal = name == "l1" && dtype == DType::Float16;
+          check_on_every_card(name, shape, layout, subnormal ? DType::BFloat16 : dtype);
         }
       }
     }
