@@ -101,7 +101,7 @@ struct ConvolutionNode {
   // Where a network branches, this saves writing a second gradient and reading it back.
   bool add_to_partial(const Backward& context) const {
     const Tensor& partial = TapeState::partial_gradient(context, 0);
-    if (!partial.defined() || impl(partial).offset % 16 != 0 || settings.transposed()) return false;
+    if (!partial.defined() || !starts_a_pack(partial) || settings.transposed()) return false;
     auto problem = as_planes(problem_of(partial, context.saved(1), context.grad(), settings));
     if (!problem) return false;
     problem->adds = true;

@@ -39,8 +39,8 @@ void set_num_threads(int count) {
   omp_set_num_threads(count);
 }
 
-void detail::share_out(int64_t count, const void* state, void (*run)(const void*, int64_t, int64_t)) {
-  if (num_threads() == 1) return run(state, 0, count);
+void detail::share_out(int64_t count, bool worthwhile, const void* state, PartRunner run) {
+  if (!worthwhile || count < 2 || num_threads() == 1) return run(state, 0, count);
   std::mutex mutex;
   std::exception_ptr failure;
 #pragma omp parallel

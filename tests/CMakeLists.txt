@@ -10,7 +10,7 @@ list(FILTER suites INCLUDE REGEX ${BALLAST_TEST_FILES})
 file(GLOB op_families CONFIGURE_DEPENDS autograd/cases/*.cpp)
 add_executable(ballast-tests main.cpp encoders.cpp support.cpp autograd/op_cases.cpp ${op_families} ${suites})
 ballast_compile_options(ballast-tests)
-ballast_compile_in_batches(ballast-tests ${op_families} ${suites})
+ballast_compile_in_batches(ballast-tests all SOURCES ${op_families} ${suites})
 target_compile_options(ballast-tests PRIVATE -O0)  # the time goes to compiling them, not to running them
 target_compile_definitions(ballast-tests PRIVATE DOCTEST_CONFIG_SUPER_FAST_ASSERTS
                                                  BALLAST_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")

@@ -35,17 +35,28 @@ SavedTensor::SavedTensor(const std::string& op, const Tensor& x) {
   if (!x.defined()) return;
   expect_tensor(op, "a saved tensor", x);
   // A write by another library would go unseen, so what it holds is kept as a copy.
-  const bool shared = impl(x).storage->shared();
-  tensor_ = shared ? empty_like(x) : alias(x, x.shape(), x.layout());
-  if (shared) transfer(op, tensor_, x);
-  reader_ = impl(tensor_).storage->add_reader(impl(tensor_).range(), op);
+  const Tensor kept = impl(x).storage->shared() ? empty_like(x) : x;
+  if (!kept.is(x)) transfer(op, kept, x);
+  const TensorImpl& self = impl(kept);
+  storage_ = self.storage;
+  offset_ = self.offset;
+  generation_ = self.generation;
+  shape_ = self.shape;
+  options_ = self.options;
+  reader_ = storage_->add_reader(self.range(), op);
 }
 
 SavedTensor::~SavedTensor() {
-  if (tensor_.defined()) TensorAccess::handle(tensor_)->storage->remove_reader(reader_);
+  if (storage_) storage_->remove_reader(reader_);
 }
 
-bool SavedTensor::intact() const { return !tensor_.defined() || impl(tensor_).storage->intact(reader_); }
+Tensor SavedTensor::tensor() const {
+  Tensor x = tensor_over(storage_, offset_, shape_, options_);
+  if (x.defined()) impl(x).generation = generation_;
+  return x;
+}
+
+bool SavedTensor::intact() const { return !storage_ || storage_->intact(reader_); }
 
 void accumulate(Tensor& total, Tensor more) {
   if (!total.defined()) {

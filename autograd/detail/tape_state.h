@@ -19,11 +19,17 @@ class SavedTensor {
   SavedTensor(SavedTensor&&) noexcept = default;
   ~SavedTensor();
 
-  const Tensor& tensor() const { return tensor_; }
+  // A new handle, which no tape knows.
+  Tensor tensor() const;
   bool intact() const;
 
  private:
-  Tensor tensor_;
+  // Half the size of a handle, and a long tape is bound by its memory.
+  std::shared_ptr<Storage> storage_;
+  int64_t offset_ = 0;
+  int64_t generation_ = 0;
+  Shape shape_;
+  TensorOptions options_;
   Storage::ReaderHandle reader_;
 };
 

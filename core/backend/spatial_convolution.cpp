@@ -197,8 +197,7 @@ class DepthSweep {
         plan_.slices.step == 1 && (flat_.layout() == Layout::ChannelsLast || flat_.size(1) == 1);
     Tensor flat = adjacent ? images(flat_, flat_, part.sample * flat_.size(2) + part.slice, count) : Tensor();
     // A backend's result starts at a whole pack.
-    const bool in_place =
-        pass_ == ConvolutionPass::WeightGradient || (adjacent && impl(flat).offset % 16 == 0);
+    const bool in_place = pass_ == ConvolutionPass::WeightGradient || (adjacent && starts_a_pack(flat));
     if (!in_place) {
       if (!landing_.defined()) landing_ = empty({most_images_ * slice_size(flat_)}, options_);
       flat = images(landing_, flat_, 0, count);

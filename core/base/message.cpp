@@ -10,4 +10,8 @@ std::string join(std::initializer_list<Piece> pieces) {
   return out.str();
 }
 
+void throw_error(std::string_view op, std::initializer_list<Piece> pieces) {
+  throw Error(text(op, ": ", join(pieces)));
+}
+
 }  // namespace ballast::detail

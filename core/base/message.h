@@ -28,6 +28,7 @@ class Piece {
 };
 
 std::string join(std::initializer_list<Piece> pieces);
+[[noreturn, gnu::cold]] void throw_error(std::string_view op, std::initializer_list<Piece> pieces);
 
 template <class... Parts>
 std::string text(const Parts&... parts) {
@@ -36,7 +37,7 @@ std::string text(const Parts&... parts) {
 
 template <class... Parts>
 [[noreturn]] void fail(std::string_view op, const Parts&... parts) {
-  throw Error(text(op, ": ", parts...));
+  throw_error(op, {Piece(parts)...});
 }
 
 template <class... Parts>

@@ -8,14 +8,14 @@ namespace ballast::detail {
 constexpr int64_t kParallelItems = 2048;
 constexpr int64_t kParallelElements = 8 * kParallelItems;  // the same for a vector loop
 
-void share_out(int64_t count, const void* state, void (*run)(const void* state, int64_t first, int64_t last));
+using PartRunner = void (*)(const void* state, int64_t first, int64_t last);
+void share_out(int64_t count, bool worthwhile, const void* state, PartRunner run);
 
 // Calls f(first, last) on parts of [0, count): on the library's one pool of threads if `worthwhile`, and
 // otherwise here. An exception is passed on once all parts have ended.
 template <class F>
 void in_parallel(int64_t count, bool worthwhile, const F& f) {
-  if (!worthwhile || count < 2) return f(int64_t{0}, count);
-  share_out(count, &f, [](const void* state, int64_t first, int64_t last) {
+  share_out(count, worthwhile, &f, [](const void* state, int64_t first, int64_t last) {
     (*static_cast<const F*>(state))(first, last);
   });
 }

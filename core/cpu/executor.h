@@ -1,7 +1,8 @@
 #pragma once
 
 #include <ballast/core/base/parallel.h>
-#include <ballast/core/cpu/channel_pass.h>
+#include <ballast/core/cpu/channel_sweeps.h>
+#include <ballast/core/cpu/float_map.h>
 
 namespace ballast::detail {
 
@@ -33,6 +34,12 @@ struct CpuExecutor {
     });
   }
 
+  // out[i] = f(left[i], right[i]) in float32, for any T whose wide type that is. `right` is read if kBoth.
+  template <bool kBoth, class T, class F>
+  static void map_floats(int64_t count, T* out, const T* left, const T* right, const F& f) {
+    map_as_floats(dtype_of<T>(), count, out, left, kBoth ? right : nullptr, float_loop<F>, &f);
+  }
+
   // For a kernel that writes its own loops over elements of T.
   template <class T, class F>
   static void in_vectors(const F& f) {
@@ -42,9 +49,7 @@ struct CpuExecutor {
   template <class Op>
   static void channel_pass(const ChannelGeometry& geometry, const Op& op, const SplitStreams& split = {}) {
     const ChannelCut cut(geometry);
-    CpuChannelPass<Op> pass(cut, op, split);
-    run_tasks(cut, pass);
-    pass.finish();
+    ChannelSweeps<Op>(cut, op, split).run();
   }
 
   template <int kInput, class Op, class... Target>
@@ -53,14 +58,12 @@ struct CpuExecutor {
     channel_pass(geometry, op, {kInput, &source, &target...});
   }
 
-  // A task that holds whole channels goes on to the second pass while they are in its cache.
   template <class First, class Second>
   static bool joint_pass(const ChannelGeometry& geometry, const First& first, const Second& second) {
     const ChannelCut cut(geometry);
     if (cut.chunks > 1) return false;
-    CpuChannelPass<First> one(cut, first);
-    CpuChannelPass<Second> two(cut, second);
-    run_tasks(cut, one, two);
+    ChannelSweeps<Second> then(cut, second);
+    ChannelSweeps<First>(cut, first).run(&then);
     return true;
   }
 
@@ -77,16 +80,12 @@ struct CpuExecutor {
   static Faults* faults();
 
  private:
-  template <class... Pass>
-  static void run_tasks(const ChannelCut& cut, Pass&... passes) {
-    const int64_t elements = cut.batches * cut.outer * cut.channels * cut.inner;
-    in_parallel(cut.tasks(), elements >= kParallelElements, [&](int64_t first, int64_t last) {
-      struct : Pass::Slots... {
-      } slots;
-      for (int64_t index = first; index < last; ++index) {
-        const ChannelCut::Task task = cut.task(index);
-        (passes.run(task, slots), ...);
-      }
+  template <class F>
+  static void float_loop(const void* f, int64_t count, float* out, const float* left, const float* right) {
+    vectorized<float>([=] {
+      const F own = *static_cast<const F*>(f);
+      BALLAST_SIMD
+      for (int64_t i = 0; i < count; ++i) out[i] = own(left[i], right[i]);
     });
   }
 };

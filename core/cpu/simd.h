@@ -29,19 +29,20 @@ inline int& vector_floats() {
   return width;
 }
 
-// Calls f, compiled for vectors of N floats.
+// Calls f, compiled for vectors of N floats. These are static, since their long names would fill the library.
 template <int N, class F>
-[[gnu::flatten, gnu::noinline]] void compiled_for(const F& f) {
+[[gnu::flatten, gnu::noinline]] static void compiled_for(const F& f) {
   f();
 }
 
 #ifdef __x86_64__
 template <int N, class F>
-requires(N == 8) [[gnu::flatten, gnu::target("avx2,fma")]] void compiled_for(const F& f) { f(); }
+requires(N == 8) [[gnu::flatten, gnu::target("avx2,fma")]] static void compiled_for(const F& f) { f(); }
 
 template <int N, class F>
 requires(N == 16)
-    [[gnu::flatten, gnu::target("avx512f,avx512vl,avx512bw,avx512dq,fma")]] void compiled_for(const F& f) {
+    [[gnu::flatten,
+      gnu::target("avx512f,avx512vl,avx512bw,avx512dq,fma")]] static void compiled_for(const F& f) {
   f();
 }
 #endif

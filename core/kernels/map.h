@@ -47,6 +47,23 @@ void map_dense(int64_t count, Out* out, const In* left, const In* right, F f) {
   }
 }
 
+// A function of wide numbers, as one of elements.
+template <class T, class F>
+struct OnElements {
+  F f;
+  BALLAST_INLINE T operator()(T x, T y) const { return convert<T>(f(widen(x), widen(y))); }
+};
+
+// As map_dense(), where f takes and gives the wide type.
+template <class Exec, bool kBoth, class T, class F>
+void map_wide(int64_t count, T* out, const T* left, const T* right, F f) {
+  if constexpr (Exec::kVectorizes && std::is_same_v<Wide<T>, float>) {
+    Exec::template map_floats<kBoth>(count, out, left, right, f);
+  } else {
+    map_dense<Exec, kBoth>(count, out, left, right, OnElements<T, F>{f});
+  }
+}
+
 // out = f(left, right), where each has strides of its own. `right` is read if kBoth.
 template <class Out, class In, bool kBoth, class F>
 struct StridedMap {

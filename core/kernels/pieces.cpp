@@ -63,7 +63,7 @@ bool suit_as_pieces(const Tensors& pieces) {
     if (channels * inner > INT32_MAX) return false;
     if (x.device() == Device::CPU || x.dtype() == DType::Float64) continue;
     const int64_t map_bytes = inner * size_of(x.dtype());
-    if (impl(x).offset % 16 != 0 || x.size(1) * map_bytes % 16 != 0 ||
+    if (!starts_a_pack(x) || x.size(1) * map_bytes % 16 != 0 ||
         (map_bytes % 16 != 0 && inner > kLargestOddMap))
       return false;
   }

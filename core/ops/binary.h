@@ -82,10 +82,10 @@ BALLAST_SLOW_BINARY_FORMULAS(BALLAST_BINARY_STRUCT)
 #undef BALLAST_BINARY_STRUCT
 }  // namespace formula
 
-template <class F, class T>
+template <class F, class A>
 struct BinaryValue {
-  Wide<T> a;
-  BALLAST_INLINE T operator()(T x, T y) const { return convert<T>(F::value(widen(x), widen(y), a)); }
+  A a;
+  BALLAST_INLINE A operator()(A x, A y) const { return F::value(x, y, a); }
 };
 
 // Picks its formula once for each pack, so that one kernel serves them all.
@@ -141,10 +141,11 @@ void Binary::run() const {
     if (y.numel() == 0) return;
     const Walk walk(y.shape(), y.strides(), left.strides, right.strides);
     const auto f = [&]<class F>(F) {
-      const BinaryValue<F, T> value{Wide<T>(a)};
-      if (walk.dense()) return map_dense<Exec, true>(y.numel(), out, first, second, value);
+      using Value = BinaryValue<F, Wide<T>>;
+      const Value value{Wide<T>(a)};
+      if (walk.dense()) return map_wide<Exec, true>(walk.count(), out, first, second, value);
       if constexpr (Exec::kVectorizes) {
-        map_strided<Exec, true>(walk, out, first, second, value);
+        map_strided<Exec, true>(walk, out, first, second, OnElements<T, Value>{value});
       } else {
         const AnyBinaryValue<T> any{kind, value.a};
         if (!map_packs<Exec, true>(walk, out, first, second, any))

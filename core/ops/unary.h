@@ -127,26 +127,27 @@ void with_kernel_formula(const UnaryFunction& function, Use&& use) {
   }
 }
 
-template <class F, class T>
+template <class F, class A>
 struct UnaryValue {
-  Wide<T> a, b;
-  BALLAST_INLINE T operator()(T x, T /*unused*/) const { return convert<T>(F::value(widen(x), a, b)); }
+  A a, b;
+  BALLAST_INLINE A operator()(A x, A /*unused*/) const { return F::value(x, a, b); }
 };
 
-template <class F, class T>
+template <class F, class A>
 struct UnaryGradient {
-  Wide<T> a, b;
-  BALLAST_INLINE T operator()(T dy, T kept) const {
-    return convert<T>(F::gradient(widen(dy), widen(kept), a, b));
-  }
+  A a, b;
+  BALLAST_INLINE A operator()(A dy, A kept) const { return F::gradient(dy, kept, a, b); }
 };
 
 template <class Exec>
 void Unary::run() const {
   with_float_type(x.dtype(), [&]<class T>(T) {
+    using A = Wide<T>;
+    const int64_t count = x.numel();
+    const T* in = read<T>(x);
+    T* out = write<T>(y);
     with_kernel_formula<Exec>(function, [&]<class F>(F, double a) {
-      const UnaryValue<F, T> f{Wide<T>(a), Wide<T>(function.b)};
-      map_dense<Exec, false>(x.numel(), write<T>(y), read<T>(x), read<T>(x), f);
+      map_wide<Exec, false>(count, out, in, in, UnaryValue<F, A>{A(a), A(function.b)});
     });
   });
 }
@@ -154,10 +155,14 @@ void Unary::run() const {
 template <class Exec>
 void UnaryBackward::run() const {
   with_float_type(dy.dtype(), [&]<class T>(T) {
+    using A = Wide<T>;
+    const int64_t count = dy.numel();
+    const T* gradient = read<T>(dy);
+    const T* in = read<T>(kept.defined() ? kept : dy);
+    T* out = write<T>(dx);
     with_kernel_formula<Exec>(function, [&]<class F>(F, double a) {
-      const UnaryGradient<F, T> f{Wide<T>(a), Wide<T>(function.b)};
-      map_dense<Exec, F::kKeeps != formula::Keeps::Nothing>(dy.numel(), write<T>(dx), read<T>(dy),
-                                                            read<T>(kept.defined() ? kept : dy), f);
+      constexpr bool kReadsKept = F::kKeeps != formula::Keeps::Nothing;
+      map_wide<Exec, kReadsKept>(count, out, gradient, in, UnaryGradient<F, A>{A(a), A(function.b)});
     });
   });
 }

@@ -40,6 +40,7 @@ void expect_tensor(std::string_view op, std::string_view role, const Tensor& x) 
   if (tracing() && op != "Tensor") trace_check(op);
   expect(x.defined(), op, "expected a tensor for ", role, ", got an undefined one");
   const TensorImpl& self = impl(x);
+  if (self.generation >= self.storage->generation()) return;
   if (const auto writer = self.storage->overwriter(self.range(), self.generation)) {
     fail(op, role, " was overwritten by ", *writer, "; use the result of ", *writer,
          ", or give it a clone()");
@@ -55,5 +56,15 @@ void expect_elements(const Tensor& x, DType dtype) {
 const void* read_bytes(const Tensor& x) { return address(x, false); }
 
 void* write_bytes(const Tensor& x) { return address(x, true); }
+
+const void* read_bytes(const Tensor& x, DType dtype) {
+  expect_elements(x, dtype);
+  return address(x, false);
+}
+
+void* write_bytes(const Tensor& x, DType dtype) {
+  expect_elements(x, dtype);
+  return address(x, true);
+}
 
 }  // namespace ballast::detail

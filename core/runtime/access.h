@@ -17,19 +17,19 @@ void expect_tensor(std::string_view op, std::string_view role, const Tensor& x);
 const void* read_bytes(const Tensor& x);
 void* write_bytes(const Tensor& x);
 
-// The same, if `x` has elements of type T.
+// The same, if `x` has elements of that type.
+const void* read_bytes(const Tensor& x, DType dtype);
+void* write_bytes(const Tensor& x, DType dtype);
 void expect_elements(const Tensor& x, DType dtype);
 
 template <class T>
 const T* read(const Tensor& x) {
-  expect_elements(x, dtype_of<T>());
-  return static_cast<const T*>(read_bytes(x));
+  return static_cast<const T*>(read_bytes(x, dtype_of<T>()));
 }
 
 template <class T>
 T* write(const Tensor& x) {
-  expect_elements(x, dtype_of<T>());
-  return static_cast<T*>(write_bytes(x));
+  return static_cast<T*>(write_bytes(x, dtype_of<T>()));
 }
 
 }  // namespace ballast::detail

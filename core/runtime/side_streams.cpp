@@ -104,7 +104,7 @@ int next_side_stream() {
   SideJobs& all = side_jobs(GpuClient::current());
   const std::lock_guard lock(all.mutex);
   // Starting over when all are idle makes each step like the last, also in its use of memory.
-  return all.turn = std::ranges::any_of(all.jobs, &SideJob::busy) ? all.turn % (kSideStreams - 1) + 1 : 1;
+  return all.turn = std::ranges::any_of(all.jobs, &SideJob::busy) ? (all.turn + 1) % kSideStreams : 0;
 }
 
 void join_side_streams() {

@@ -48,7 +48,7 @@ void run_beside(Device device, int stream, const std::function<void()>& job);
 // Makes later work wait for a stream's job, and lets go of its memory.
 void join_side_stream(Device device, int stream);
 void join_side_streams();
-// The side streams from 1 on, in turn.
+// The side streams in turn.
 int next_side_stream();
 
 // For every use of GPU memory.

@@ -97,7 +97,6 @@ void Storage::note_overwrite(Range range, std::string op) {
 }
 
 std::optional<std::string> Storage::overwriter(Range range, int64_t generation) {
-  if (generation >= generation_) return std::nullopt;
   const std::lock_guard lock(mutex_);
   const auto entry =
       find_overlap(overwrites_, range, [=](const auto& old) { return old.second.generation > generation; });

@@ -59,6 +59,8 @@ Tensor tensor_over(std::shared_ptr<Storage> storage, int64_t offset, const Shape
 Tensor alias(const Tensor& x, Shape shape, Layout layout = Layout::ChannelsFirst, int64_t offset = 0);
 // Whether nothing but this handle can reach its memory.
 bool sole_owner(const Tensor& x);
+// Whether `x`, if there is one, lies at a multiple of 16 bytes, as all but some views do.
+inline bool starts_a_pack(const Tensor& x) { return !x.defined() || impl(x).offset % 16 == 0; }
 bool overlap(const Tensor& a, const Tensor& b);
 // Call after `op` has written its result over `x`. Older handles to that memory throw from now on.
 Tensor overwritten(std::string_view op, const Tensor& x);

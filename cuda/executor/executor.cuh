@@ -1,5 +1,6 @@
 #pragma once
 
+#include <ballast/cuda/executor/aligned_copies.h>
 #include <ballast/cuda/executor/resident_pass.cuh>
 #include <ballast/cuda/executor/stream_pass.cuh>
 
@@ -25,9 +26,15 @@ struct CudaExecutor {
   }
 
   template <class Op>
-  static void channel_pass(const ChannelGeometry& geometry, const Op& op) {
-    if (!starts_aligned(op)) return pass_on_copies(geometry, op);
-    with_seat<Op>(geometry, [&]<class Seat>(Seat*) { launch_stream_pass<Seat>(geometry, op); });
+  static void channel_pass(const ChannelGeometry& geometry, Op op) {
+    using T = typename Op::Element;
+    AlignedCopies copies(geometry.batches * geometry.outer * geometry.channels * geometry.inner * sizeof(T));
+    if constexpr (kPackSize < T >> 1) {
+      for (const T*& input : op.inputs) input = static_cast<const T*>(copies.input(input));
+      for (T*& output : op.outputs) output = static_cast<T*>(copies.output(output));
+    }
+    with_seat<Op>(geometry, [&]<class Seat>(Seat*) { run_stream_pass<Seat>(geometry, op); });
+    copies.write_back();
   }
 
   template <int kInput, class Op, class... Target>
@@ -41,7 +48,7 @@ struct CudaExecutor {
     bool done = false;
     if constexpr (kMaySpecialize<typename First::Element>) {
       with_seat<Second>(geometry, [&]<class Seat>(Seat*) {
-        done = starts_aligned(second) && launch_resident_pass<Seat>(geometry, first, second);
+        done = starts_aligned(second) && run_resident_pass<Seat>(geometry, first, second);
       });
     }
     return done;
@@ -76,31 +83,7 @@ struct CudaExecutor {
     bool good = true;
     for (const auto* input : op.inputs) good = good && aligned(input);
     for (const auto* output : op.outputs) good = good && aligned(output);
-    return good || kPackSize<typename Op::Element> == 1;
-  }
-
-  // Only views start inside a pack, and seldom, so they do without a set of kernels of their own.
-  template <class Op>
-  static void pass_on_copies(const ChannelGeometry& geometry, const Op& op) {
-    using T = typename Op::Element;
-    const int64_t count = geometry.batches * geometry.outer * geometry.channels * geometry.inner;
-    Tensors copies;
-    const auto fresh = [&] {
-      return write<T>(copies.emplace_back(empty({count}, {dtype_of<T>(), Device::CUDA})));
-    };
-    const auto copy = [&](T* to, const T* from) {
-      if (count > 0)
-        check_cuda(cudaMemcpyAsync(to, from, count * sizeof(T), cudaMemcpyDeviceToDevice, cuda_stream()),
-                   "copy");
-      return to;
-    };
-    Op moved = op;
-    for (const T*& input : moved.inputs) input = aligned(input) ? input : copy(fresh(), input);
-    for (T*& output : moved.outputs) output = aligned(output) ? output : fresh();
-    channel_pass(geometry, moved);
-    for (int k = 0; k < Op::kOutputs; ++k) {
-      if (moved.outputs[k] != op.outputs[k]) copy(op.outputs[k], moved.outputs[k]);
-    }
+    return good;
   }
 };
 

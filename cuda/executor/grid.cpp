@@ -44,6 +44,13 @@ auto with_facts(const void* kernel, const Grid& grid, const F& f) {
 
 }  // namespace
 
+int team_size(int64_t items, int share) {
+  if (items >= int64_t{kBlock} * share) return kBlock;
+  int size = 1;
+  while (size < kWarp && int64_t{size} * share < items) size *= 2;
+  return size;
+}
+
 bool launch_grid(const void* kernel, const Grid& grid, const void** arguments) {
   if (grid.blocks == 0) return true;
   expect(grid.blocks <= INT32_MAX, "launch", "expected at most 2^31 - 1 blocks, got ", grid.blocks);

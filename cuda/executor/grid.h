@@ -22,6 +22,9 @@ struct Grid {
   bool together = false;  // all blocks must be running at once
 };
 
+// How many threads should share a loop of `items`, each taking about `share`: part of a warp, or a block.
+int team_size(int64_t items, int share);
+
 // On the current stream. The kernel must begin with await_earlier_kernels(), since it may start early.
 bool launch_grid(const void* kernel, const Grid& grid, const void** arguments);
 // How many such blocks the card runs at once.

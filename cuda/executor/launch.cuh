@@ -36,6 +36,7 @@ struct WarpTeam {
       unsigned at[sizeof(V) / 4];
     };
     const unsigned members = (~0U >> (kWarp - size)) << (threadIdx.x % kWarp - rank);
+#pragma unroll 1
     for (int distance = size / 2; distance > 0; distance /= 2) {
       auto words = same_bits<Words>(value);
       for (unsigned& word : words.at) word = __shfl_xor_sync(members, word, distance);
@@ -47,16 +48,20 @@ struct WarpTeam {
   }
 };
 
-// A whole block.
-struct BlockTeam {
-  static constexpr int size = kBlock;
-  int rank = static_cast<int>(threadIdx.x);
+// Part of a warp, or a whole block.
+struct AnyTeam {
+  int size;
+  int rank;
+
+  __device__ explicit AnyTeam(int threads)
+      : size(threads), rank(static_cast<int>(threadIdx.x) & (threads - 1)) {}
 
   template <class V, class Combine>
   __device__ V reduce(V value, Combine combine) const {
     constexpr int kWarps = kBlock / kWarp;
     __shared__ V warps[kWarps];
-    value = WarpTeam(kWarp).reduce(value, combine);
+    value = WarpTeam(lesser(size, kWarp)).reduce(value, combine);
+    if (size != kBlock) return value;
     if (rank % kWarp == 0) warps[rank / kWarp] = value;
     __syncthreads();
     value = WarpTeam(kWarps).reduce(warps[rank % kWarps], combine);
@@ -64,14 +69,6 @@ struct BlockTeam {
     return value;
   }
 };
-
-// How many threads should share a loop of `items`, each taking about `share`: part of a warp, or a block.
-inline int team_size(int64_t items, int share) {
-  if (items >= int64_t{kBlock} * share) return kBlock;
-  int size = 1;
-  while (size < kWarp && int64_t{size} * share < items) size *= 2;
-  return size;
-}
 
 template <class F>
 __global__ void __launch_bounds__(kBlock) for_each_kernel(int64_t count, const __grid_constant__ F f) {
@@ -84,9 +81,8 @@ template <class F>
 __global__ void __launch_bounds__(kBlock)
     for_each_team_kernel(int64_t count, int size, const __grid_constant__ F f) {
   await_earlier_kernels();
-  if (size == kBlock) return f(int64_t{blockIdx.x}, BlockTeam{});
   const int64_t i = int64_t{blockIdx.x} * (kBlock / size) + threadIdx.x / size;
-  if (i < count) f(i, WarpTeam(size));
+  if (i < count) f(i, AnyTeam(size));
 }
 
 template <class F>

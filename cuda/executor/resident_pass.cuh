@@ -1,7 +1,7 @@
 #pragma once
 
-#include <ballast/core/runtime/launch_count.h>
 #include <ballast/cuda/executor/mailbox.cuh>
+#include <ballast/cuda/executor/pass_launch.h>
 #include <ballast/cuda/executor/ring.cuh>
 
 // Two channel ops in one kernel, which holds a tile in shared memory from the first's sums to the second's
@@ -113,23 +113,14 @@ __global__ void __launch_bounds__(kBlock, 2)
   }
 }
 
-// Returns false if it has done nothing, and the two ops should be streamed.
 template <class Seat, class First, class Second>
-bool launch_resident_pass(const ChannelGeometry& geometry, const First& first, const Second& second) {
+bool run_resident_pass(const ChannelGeometry& geometry, const First& first, const Second& second) {
   using Inputs = Ring<Seat, Second, First::kInputs>;
-  const int fitting =
-      (card_limits().shared_bytes - static_cast<int>(sizeof(TileScratch<float>))) / Inputs::kStageBytes;
   PassTraits traits{sizeof(typename First::Element), Seat::kPack, Inputs::kBatch, true, true};
   if constexpr (kMayPool<First>) traits.pooled = first.pooled;
-  const ResidentPlan plan = plan_resident_pass(geometry, traits, fitting);
-  Grid grid(plan.groups * plan.members, plan.ring_stages * Inputs::kStageBytes);
-  grid.together = plan.members > 1;
-  if (plan.groups == 0 || !launch_kernel(resident_kernel<Seat, First, Second>, grid, first, second, plan,
-                                         static_cast<Mail*>(device_mailboxes())))
-    return false;
-  static LaunchCounter launches("resident pass");
-  launches.add();
-  return true;
+  return launch_resident_pass(geometry, traits, sizeof(TileScratch<float>), Inputs::kStageBytes,
+                              reinterpret_cast<const void*>(resident_kernel<Seat, First, Second>), &first,
+                              &second);
 }
 
 }  // namespace ballast::detail

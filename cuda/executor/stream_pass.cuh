@@ -1,6 +1,6 @@
 #pragma once
 
-#include <ballast/core/runtime/launch_count.h>
+#include <ballast/cuda/executor/pass_launch.h>
 #include <ballast/cuda/executor/tile_worker.cuh>
 
 // One channel op, straight through memory. Chunks leave partial sums, which a second kernel adds.
@@ -58,9 +58,9 @@ __global__ void __launch_bounds__(kBlock, 2)
   Spot<int64_t> spots[kBatch];
   typename Worker::Loaded packs[kBatch][Op::kInputs] = {};
   typename Worker::MaskPack masks[kBatch] = {};
-  const auto load_batch = [&] {
+  const auto load_items = [&](int count) {
 #pragma unroll
-    for (int b = 0; b < kBatch; ++b) {
+    for (int b = 0; b < kBatch && b < count; ++b) {
       spots[b] = seat.spot(t, column, item + b * t.team);
       if (spots[b].valid == 0) continue;
 #pragma unroll
@@ -78,20 +78,21 @@ __global__ void __launch_bounds__(kBlock, 2)
   };
 
   await_earlier_kernels();
-  load_batch();
+  load_items(kBatch);
   typename Op::Lane owned{};
   if (seat.owns(t, tile)) owned = op.open(tile.channel + seat.owned(t));
   Worker worker(op, t, tile, seat, owned, scratch);
   // Rare lanes have a loop to themselves, so that their calls cost the others no registers.
   const auto sweep = [&]<bool kRare>(std::bool_constant<kRare>) {
+    constexpr int kItems = kRare ? 1 : kBatch;
     while (item < column.end) {
 #pragma unroll
-      for (int b = 0; b < kBatch; ++b) {
+      for (int b = 0; b < kItems; ++b) {
         if (spots[b].valid != 0) worker.template run<true, kRare>(op, packs[b], masks[b], spots[b]);
       }
-      item += kBatch * t.team;
+      item += kItems * t.team;
       if (item >= column.end) break;
-      load_batch();
+      load_items(kItems);
     }
   };
   if (Op::kHasRareLanes && worker.rare) {
@@ -115,44 +116,36 @@ __global__ void __launch_bounds__(kBlock, 2)
   }
 }
 
+// A team for each channel.
 template <class Op>
-struct AddPartials {
-  Op op;
-  const Wide<typename Op::Element>* partials;
-  int chunks;
-
-  template <class Team>
-  __device__ void operator()(int64_t channel, const Team& team) const {
-    const typename Op::Lane lane = op.open(channel);
-    double totals[Op::kSums] = {};
+__global__ void __launch_bounds__(kBlock)
+    add_partials_kernel(const __grid_constant__ Op op, const Wide<typename Op::Element>* partials, int chunks,
+                        int64_t channels, int team_size) {
+  await_earlier_kernels();
+  const AnyTeam team(team_size);
+  const int64_t channel = int64_t{blockIdx.x} * (kBlock / team.size) + threadIdx.x / team.size;
+  if (channel >= channels) return;
+  const typename Op::Lane lane = op.open(channel);
+  const auto* own = partials + channel * Op::kSums * chunks;
+  double totals[Op::kSums] = {};
 #pragma unroll 8
-    for (int chunk = team.rank; chunk < chunks; chunk += team.size) {
+  for (int chunk = team.rank; chunk < chunks; chunk += team.size) {
 #pragma unroll
-      for (int k = 0; k < Op::kSums; ++k) totals[k] += partials[(channel * Op::kSums + k) * chunks + chunk];
-    }
-#pragma unroll
-    for (double& total : totals) total = team.reduce(total, Plus{});
-    if (team.rank == 0) op.finish(channel, lane, totals);
+    for (int k = 0; k < Op::kSums; ++k) totals[k] += own[k * chunks + chunk];
   }
-};
+#pragma unroll
+  for (double& total : totals) total = team.reduce(total, Plus{});
+  if (team.rank == 0) op.finish(channel, lane, totals);
+}
 
 template <class Seat, class Op>
-void launch_stream_pass(const ChannelGeometry& geometry, const Op& op) {
-  using T = typename Op::Element;
-  const StreamPlan plan = plan_stream_pass(
-      geometry, {sizeof(T), Seat::kPack, kStreamBatch<Op>, Op::kSums > 0, op.outputs[0] != nullptr});
-  const int64_t channels = geometry.batches * geometry.channels;
-  Tensor partials;
-  if (Op::kSums > 0 && plan.chunks > 1)
-    partials = empty({channels, Op::kSums, plan.chunks}, {dtype_of<Wide<T>>(), Device::CUDA});
-  static LaunchCounter launches("stream pass");
-  launches.add();
-  launch_kernel(stream_kernel<Seat, Op>, plan.tiling.tiles * plan.chunks, op, plan, write<Wide<T>>(partials));
-  if constexpr (Op::kSums > 0) {
-    if (plan.chunks > 1)
-      launch_teams(channels, plan.chunks,
-                   AddPartials<Op>{op, read<Wide<T>>(partials), static_cast<int>(plan.chunks)});
-  }
+void run_stream_pass(const ChannelGeometry& geometry, const Op& op) {
+  const void* adder = nullptr;
+  if constexpr (Op::kSums > 0) adder = reinterpret_cast<const void*>(add_partials_kernel<Op>);
+  const PassTraits traits{sizeof(typename Op::Element), Seat::kPack, kStreamBatch<Op>, Op::kSums > 0,
+                          op.outputs[0] != nullptr};
+  launch_stream_pass(geometry, traits, Op::kSums, reinterpret_cast<const void*>(stream_kernel<Seat, Op>),
+                     adder, &op);
 }
 
 }  // namespace ballast::detail

@@ -100,16 +100,16 @@ struct Seat {
     }
   }
 
-  // Calls f(i, place) for each element of a pack. The commonest forms need no division.
-  template <class F>
-  __device__ __forceinline__ void for_places(const Tiling& t, const Tile& tile, F f) const {
+  // Those of all elements of a pack, unless the form is planes. The commonest need no division.
+  __device__ __forceinline__ void places(const Tiling& t, const Tile& tile, Place (&all)[N]) const {
     if (t.form == Tiling::kRows && t.inner == 1) {
       const unsigned first = place(t, tile, 0).channel;
 #pragma unroll
-      for (int i = 0; i < N; ++i) f(i, Place{first + i, 0});
+      for (int i = 0; i < N; ++i) all[i] = {first + i, 0};
     } else {
+      __builtin_assume(t.form != Tiling::kPlanes);
 #pragma unroll
-      for (int i = 0; i < N; ++i) f(i, place(t, tile, i));
+      for (int i = 0; i < N; ++i) all[i] = place(t, tile, i);
     }
   }
 
@@ -167,7 +167,10 @@ struct TileWorker {
 #pragma unroll
       for (Lane& lane : lanes) lane = lanes[0];
     } else {
-      seat.for_places(t, tile, read);
+      typename Seat::Place places[N];
+      seat.places(t, tile, places);
+#pragma unroll
+      for (int i = 0; i < N; ++i) read(i, places[i]);
     }
   }
 
@@ -244,19 +247,29 @@ struct TileWorker {
     const int values = t.span * t.team;
     const int pitch = values | 1;
     const WarpTeam team(1 << t.owner_shift);
+    int targets[N];  // in the scratch, or -1
+    if (t.form == Tiling::kPlanes) {
+#pragma unroll
+      for (int i = 0; i < N; ++i) {
+        targets[i] = i == 0 ? seat.column * pitch + seat.rank : -1;
+#pragma unroll
+        for (int k = 0; k < Op::kSums && i > 0; ++k) sums[0][k] += sums[i][k];
+      }
+    } else {
+      typename Seat::Place places[N];
+      seat.places(t, tile, places);
+#pragma unroll
+      for (int i = 0; i < N; ++i) {
+        const bool counts = seat.rank < t.team && places[i].channel < tile.channels;
+        targets[i] = counts ? int(places[i].channel) * pitch + seat.rank * t.span + places[i].sum : -1;
+      }
+    }
 #pragma unroll
     for (int k = 0; k < Op::kSums; ++k) {
       __syncthreads();
-      if (t.form == Tiling::kPlanes) {
-        A sum = 0;
 #pragma unroll
-        for (int i = 0; i < N; ++i) sum += sums[i][k];
-        scratch.sums[seat.column * pitch + seat.rank] = sum;
-      } else if (seat.rank < t.team) {
-        seat.for_places(t, tile, [&](int i, typename Seat::Place place) {
-          if (place.channel < tile.channels)
-            scratch.sums[place.channel * pitch + seat.rank * t.span + place.sum] = sums[i][k];
-        });
+      for (int i = 0; i < N; ++i) {
+        if (targets[i] >= 0) scratch.sums[targets[i]] = sums[i][k];
       }
       __syncthreads();
       A sum = 0;

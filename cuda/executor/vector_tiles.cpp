@@ -1,7 +1,6 @@
 #include <ballast/cuda/executor/tiling.h>
 #include <ballast/cuda/executor/vector_tiles.h>
 #include <ballast/cuda/runtime/card_limits.h>
-#include <ballast/cuda/stream.h>
 
 #include <algorithm>
 #include <bit>
@@ -13,10 +12,6 @@ namespace {
 int64_t whole_teams(int64_t count) {
   return count >= kBlock ? count / kBlock * kBlock
                          : static_cast<int64_t>(std::bit_floor<uint64_t>(std::max<int64_t>(count, 1)));
-}
-
-void copy_on_device(void* to, const void* from, int64_t bytes) {
-  check_cuda(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, cuda_stream()), "copy");
 }
 
 }  // namespace
@@ -88,27 +83,6 @@ void VectorTiles::lay_out(int pack) {
   }
   lane_shift = std::countr_zero(std::bit_ceil<unsigned>(std::min(packs, kBlock)));
   room = static_cast<int>(ceil_div(room, pack) * pack);
-}
-
-const void* AlignedCopies::input(const void* data) {
-  if (aligned(data)) return data;
-  void* copy = fresh();
-  copy_on_device(copy, data, bytes_);
-  return copy;
-}
-
-void* AlignedCopies::output(void* data) {
-  if (aligned(data)) return data;
-  target_ = data;
-  return stand_in_ = fresh();
-}
-
-void AlignedCopies::write_back() const {
-  if (target_ != nullptr) copy_on_device(target_, stand_in_, bytes_);
-}
-
-void* AlignedCopies::fresh() {
-  return write_bytes(copies_.emplace_back(empty({bytes_}, {DType::UInt8, Device::CUDA})));
 }
 
 }  // namespace ballast::detail

@@ -38,23 +38,4 @@ struct VectorTiles {
   void lay_out(int pack);
 };
 
-// Only views start inside a pack, and seldom, so a pass runs on aligned copies of them.
-class AlignedCopies {
- public:
-  explicit AlignedCopies(int64_t bytes) : bytes_(bytes) {}
-
-  const void* input(const void* data);
-  void* output(void* data);
-  // After the pass.
-  void write_back() const;
-
- private:
-  void* fresh();
-
-  int64_t bytes_;
-  Tensors copies_;
-  void* target_ = nullptr;
-  void* stand_in_ = nullptr;
-};
-
 }  // namespace ballast::detail

@@ -356,7 +356,7 @@ void sweep(DType dtype, int64_t matrices, AttentionSweep p) {
 
 bool suits_fused_attention(const AttentionPlan& plan, const Tensors& inputs) {
   const auto has_packs = [](const Tensor& x) {
-    return impl(x).offset % 16 == 0 && x.size(-2) * x.size(-1) <= INT32_MAX;
+    return starts_a_pack(x) && x.size(-2) * x.size(-1) <= INT32_MAX;
   };
   return has_tensor_cores() && size_of(inputs[0].dtype()) == 2 && plan.dropout == 0 && plan.depth % 8 == 0 &&
          plan.value_depth % 8 == 0 && std::max(plan.depth, plan.value_depth) <= kDeepestHead &&
@@ -408,7 +408,7 @@ bool FusedAttention::run<CudaExecutor>() const {
     denominators = terms;
     return true;
   }
-  const Tensor aligned_dy = impl(dy).offset % 16 == 0 ? dy : dy.clone();
+  const Tensor aligned_dy = starts_a_pack(dy) ? dy : dy.clone();
   p.y = heads_at(Role::kOutput, read_bytes(y));
   p.own[1] = heads_at(Role::kOutput, read_bytes(aligned_dy));
   p.results[0] = gradient(Role::kQuery);

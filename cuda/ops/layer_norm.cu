@@ -317,7 +317,6 @@ bool LayerNormInOnePass::run<CudaExecutor>() const {
   const int64_t pack = 16 / size_of(problem.x.dtype());
   const bool rows = inner == 1;
   const int held = packs_held(rows, pack);
-  const auto starts_a_pack = [](const Tensor& x) { return !x.defined() || impl(x).offset % 16 == 0; };
   const std::optional<NormTeams> teams =
       rows ? teams_for_rows(length / pack) : teams_for_columns(length, held);
   const int64_t units = rows ? outer : outer * inner / pack;

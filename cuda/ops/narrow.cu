@@ -401,7 +401,6 @@ bool is_narrow(ConvolutionPass pass, const Convolution& p) {
   const bool reversed = pass == ConvolutionPass::InputGradient;
   const int64_t read = (reversed ? p.y : p.x).size(1), written = (reversed ? p.x : p.y).size(1);
   const int64_t taps = p.w.shape().numel(2);
-  const auto starts_a_pack = [](const Tensor& x) { return impl(x).offset % 16 == 0; };
   if (!has_tensor_cores() || size_of(p.x.dtype()) != 2 || p.y.layout() != Layout::ChannelsLast ||
       p.groups != 1 || p.stride != Size2(1) || read % 8 != 0 || read > 32 || written % 8 != 0 ||
       written > kMostFilters || taps < 2 || taps * read > 8 * kMostChunks ||

@@ -64,8 +64,6 @@ struct RowsInMemory {
 };
 
 // Only views start inside a pack, and seldom.
-inline Tensor starting_a_pack(const Tensor& x) {
-  return !x.defined() || impl(x).offset % 16 == 0 ? x : x.detach().clone();
-}
+inline Tensor starting_a_pack(const Tensor& x) { return starts_a_pack(x) ? x : x.detach().clone(); }
 
 }  // namespace ballast::detail

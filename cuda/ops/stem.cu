@@ -292,7 +292,7 @@ Convolution reversed(const Convolution& p) {
 
 bool fits_stem(const Convolution& p) {
   constexpr int64_t kMost = INT32_MAX / 4;
-  return p.y.size(1) % 8 == 0 && impl(p.y).offset % 16 == 0 && p.w.shape().numel(1) <= kLongestPatch &&
+  return p.y.size(1) % 8 == 0 && starts_a_pack(p.y) && p.w.shape().numel(1) <= kLongestPatch &&
          rows_read(p) <= kLargestInput / values_read_across(p) &&
          4 * p.y.numel() / p.y.size(1) >=
              tile_count(p) * kSide * kSide &&  // tiles are a quarter full or more

@@ -30,20 +30,20 @@ int main(int argc, char** argv) {
       add_path(command, "--csv", csv, "Also write the rows to this file");
       return command;
     };
+    const auto add_profile = [&](CLI::App& command) {
+      command
+          .add_flag("--profile{op}", bench.profile,
+                    "Also print a profile of a step; --profile=module for more")
+          ->check(CLI::IsMember({"op", "module"}));
+    };
     app.require_subcommand(1);
     add("layers", "The four layer families, forward and backward", bench_layers);
     add("shapes", "The same on 100 awkward random shapes", bench_random_layers);
     CLI::App& models = add("models", "A training step of ResNet-20, -18 and -50", bench_models);
-    models
-        .add_flag("--profile{op}", bench.profile,
-                  "Also print a profile of each row; --profile=module for more")
-        ->check(CLI::IsMember({"op", "module"}));
+    add_profile(models);
     models.add_flag("--bfloat16", bench.bfloat16, "Use mixed precision on the CPU too");
     CLI::App& networks = add("networks", "A training step of nine networks in plain code", bench_networks);
-    networks
-        .add_flag("--profile{op}", bench.profile,
-                  "Also print a profile of one step; --profile=module for more")
-        ->check(CLI::IsMember({"op", "module"}));
+    add_profile(networks);
     networks.add_option("--trace", bench.trace, "Also save its trace, as this text + the network + .json");
     networks.add_flag("--side-streams", bench.profile_options.side_streams,
                       "Set ProfileOptions::side_streams");

@@ -54,7 +54,7 @@ std::optional<Tensors> fuse_convolution_backward(const Backward& context, int64_
   const TraceScope scope("conv2d + batch_norm");
   const PixelRows& rows = gradient->widening.rows;
   const Tensor& partial = TapeState::partial_gradient(context, 0);
-  const bool adds = partial.defined() && impl(partial).offset % 16 == 0;
+  const bool adds = partial.defined() && starts_a_pack(partial);
   if (adds) settle(partial);
   if (!adds) gradients[0] = rows.stride == Size2(1) ? empty_like(rows.x) : zeros_like(rows.x);
   gradient->give_input_gradient(adds ? partial : gradients[0], adds);

@@ -17,7 +17,7 @@ bool suits_pool_kernel(const Chain& chain, const PoolWindow& window) {
       (kind == ActivationKind::LeakyRelu && slope >= 0 && !chain.step.function.slopes.defined());
   const auto is_small = [](int64_t size) { return size == 2 || size == 3; };
   return x.device() == Device::CUDA && x.dtype() != DType::Float64 && x.layout() == Layout::ChannelsLast &&
-         x.size(1) * size_of(x.dtype()) % 16 == 0 && impl(x).offset % 16 == 0 && never_falls &&
+         x.size(1) * size_of(x.dtype()) % 16 == 0 && starts_a_pack(x) && never_falls &&
          window.stride == Size2(2) && is_small(window.size.height) && is_small(window.size.width);
 }
 

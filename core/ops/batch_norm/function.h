@@ -61,7 +61,7 @@ struct BnParameters {
   Activator<A> activation;
   bool absolute;
 
-  BnParameters(const BnFunction& f, int64_t count)
+  [[gnu::noinline]] BnParameters(const BnFunction& f, int64_t count)
       : stats(read<A>(f.stats)),
         weight(read<A>(f.weight)),
         biases(read<A>(f.bias)),
