@@ -105,6 +105,9 @@ ballast_compile_in_batches(ballast cudnn SOURCES ${cudnn_sources})
 set_target_properties(ballast PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 target_compile_features(ballast PUBLIC cxx_std_20)
 target_include_directories(ballast PUBLIC $<BUILD_INTERFACE:${ballast_include_dir}>)
+if(CMAKE_BUILD_TYPE STREQUAL Release)
+  ballast_hide_kernels_from(ballast)
+endif()
 target_link_libraries(ballast PRIVATE spdlog::spdlog $<BUILD_INTERFACE:nlohmann_json::nlohmann_json> ZLIB::ZLIB JPEG::JPEG
                                       PNG::PNG LibArchive::LibArchive PkgConfig::OpenBLAS OpenMP::OpenMP_CXX
                                       Threads::Threads)

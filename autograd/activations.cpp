@@ -1,6 +1,7 @@
 #include <ballast/autograd/activations.h>
 #include <ballast/autograd/detail/elementwise.h>
 #include <ballast/core/detail/check.h>
+#include <ballast/core/ops/unary.h>
 
 namespace ballast {
 

@@ -5,6 +5,7 @@
 #include <ballast/autograd/detail/integers.h>
 #include <ballast/autograd/tape.h>
 #include <ballast/core/detail/check.h>
+#include <ballast/core/ops/unary.h>
 #include <ballast/core/runtime/deferred.h>
 
 namespace ballast {

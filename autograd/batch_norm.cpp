@@ -4,6 +4,7 @@
 #include <ballast/autograd/detail/elementwise.h>
 #include <ballast/autograd/prelu.h>
 #include <ballast/core/detail/check.h>
+#include <ballast/core/ops/unary.h>
 
 #include <algorithm>
 #include <cmath>

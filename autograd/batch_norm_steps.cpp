@@ -1,7 +1,6 @@
 #include <ballast/autograd/arithmetic.h>
 #include <ballast/autograd/batch_norm_steps.h>
 #include <ballast/autograd/detail/bn_call.h>
-#include <ballast/autograd/detail/options.h>
 #include <ballast/autograd/tape.h>
 #include <ballast/core/detail/check.h>
 #include <ballast/core/detail/repetition.h>

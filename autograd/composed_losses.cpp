@@ -12,6 +12,7 @@
 #include <ballast/autograd/softmax.h>
 
 #include <cmath>
+#include <numbers>
 
 namespace ballast {
 
@@ -166,6 +167,23 @@ Tensor dice_loss(const Tensor& logits, const Tensor& target, const DiceOptions& 
   const Tensor total = sum(shares + truth, axes) + options.smooth;
   const Tensor terms = (total - common) / where(eq(total, 0), 1, total);
   return reduce_loss(first == 0 ? terms : slice(terms, -1, first, classes), options.reduction);
+}
+
+Tensor angular_margin_loss(const Tensor& cosines, const Tensor& labels, const AngularMarginOptions& options) {
+  constexpr const char* kOp = "angular_margin_loss";
+  const Tensor targets = checked_labels(kOp, cosines, labels);
+  const double m = options.margin;
+  expect(cosines.rank() == 2, kOp, "expected cosines [N, C], got ", cosines.shape());
+  expect(m >= 0 && m <= std::numbers::pi / 2, kOp, "expected a margin in [0, pi / 2], got ", m);
+  expect_at_least(kOp, "scale", options.scale, 0);
+  const Tensor cosine = cosines.to(wide_type(cosines.dtype()));
+  // The sine's slope is infinite at 0, so it is held just above. Past an angle of pi the cosine would rise
+  // again, so there the margin is a constant instead.
+  const Tensor sine = sqrt(clamp(1 - cosine * cosine, 1e-6, 1));
+  const Tensor widened =
+      where(cosine > -std::cos(m), cosine * std::cos(m) - sine * std::sin(m), cosine - m * std::sin(m));
+  return cross_entropy(options.scale * where(one_hot(targets, cosine.size(1)), widened, cosine), targets,
+                       options.loss);
 }
 
 }  // namespace ballast

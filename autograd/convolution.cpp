@@ -46,7 +46,6 @@ struct ConvolutionNode {
     if (const std::optional<Tensors> joined = fuse_convolution_backward(context, serial))
       return {joined->at(0), alias(joined->at(1), w_shape, w_options.layout).to(w_options)};
     Tensors gradients(2);
-    join_side_stream(dy.device(), 0);
     if (!context.needs(0) && find_weight_gradient_through_pool(gradients[1], context.saved(0), dy))
       return gradients;
     settle(dy);

@@ -2,6 +2,7 @@
 #include <ballast/autograd/activations.h>
 #include <ballast/autograd/arithmetic.h>
 #include <ballast/autograd/detail/elementwise.h>
+#include <ballast/core/ops/unary.h>
 
 #define BALLAST_FUNCTION_0(Name, name) \
   Tensor name(const Tensor& x) { return detail::unary(#name, x, {detail::Formula::Name}); }

@@ -7,6 +7,7 @@
 #include <ballast/core/detail/check.h>
 #include <ballast/core/detail/journal.h>
 #include <ballast/core/detail/repetition.h>
+#include <ballast/core/detail/tensor_lists.h>
 
 #include <algorithm>
 #include <cmath>
@@ -31,8 +32,7 @@ class Repeater {
 
   Tensors operator()() {
     std::exchange(changes_, {}).undo();
-    Tensors copies = subject_.inputs;
-    for (Tensor& x : copies) x = x.defined() ? x.clone() : x;
+    const Tensors copies = copies_of(subject_.inputs);
     using Run = Repetition::Run;
     const Repetition scope(std::exchange(first_, false) ? Run::FirstWithoutUpdates : Run::Repeat, keys_);
     Tensors outputs;
@@ -42,7 +42,7 @@ class Repeater {
     }
     // Backward will read what the call left. Otherwise it is undone now, before a probe moves a parameter.
     if (changes_.empty() || TapeState::recording() != nullptr) return outputs;
-    for (Tensor& y : outputs) y = y.defined() ? y.clone() : y;
+    outputs = copies_of(outputs);
     std::exchange(changes_, {}).undo();
     return outputs;
   }

@@ -1,17 +1,11 @@
-#include <ballast/autograd/arithmetic.h>
-#include <ballast/autograd/compare.h>
 #include <ballast/autograd/detail/labels.h>
 #include <ballast/autograd/detail/losses.h>
-#include <ballast/autograd/indexing.h>
 #include <ballast/autograd/loss.h>
 #include <ballast/autograd/reduce.h>
 #include <ballast/autograd/tape.h>
 #include <ballast/core/ops/loss.h>
 #include <ballast/core/runtime/faults.h>
 #include <ballast/core/runtime/op_observer.h>
-
-#include <cmath>
-#include <numbers>
 
 namespace ballast {
 
@@ -65,23 +59,6 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& labels, const CrossEntr
                                 problem({c.saved(0), c.saved(1), c.saved(2), c.saved(3), c.saved(4)})});
     return Tensors{dlogits};
   });
-}
-
-Tensor angular_margin_loss(const Tensor& cosines, const Tensor& labels, const AngularMarginOptions& options) {
-  constexpr const char* kOp = "angular_margin_loss";
-  const Tensor targets = checked_labels(kOp, cosines, labels);
-  const double m = options.margin;
-  expect(cosines.rank() == 2, kOp, "expected cosines [N, C], got ", cosines.shape());
-  expect(m >= 0 && m <= std::numbers::pi / 2, kOp, "expected a margin in [0, pi / 2], got ", m);
-  expect_at_least(kOp, "scale", options.scale, 0);
-  const Tensor cosine = cosines.to(wide_type(cosines.dtype()));
-  // The sine's slope is infinite at 0, so it is held just above. Past an angle of pi the cosine would rise
-  // again, so there the margin is a constant instead.
-  const Tensor sine = sqrt(clamp(1 - cosine * cosine, 1e-6, 1));
-  const Tensor widened =
-      where(cosine > -std::cos(m), cosine * std::cos(m) - sine * std::sin(m), cosine - m * std::sin(m));
-  return cross_entropy(options.scale * where(one_hot(targets, cosine.size(1)), widened, cosine), targets,
-                       options.loss);
 }
 
 }  // namespace ballast

@@ -94,9 +94,7 @@ Tensor matmul(const Tensor& a, const Tensor& b, const MatmulOptions& options) {
     return observe("matmul", {a, b},
                    {{"transpose_a", options.transpose_a}, {"transpose_b", options.transpose_b}},
                    [&] { return matmul(a, b, options); });
-  expect_floating("matmul", "left operand", a);
-  expect_floating("matmul", "right operand", b);
-  expect_matches("matmul", "the right operand", b, b.shape(), a.dtype(), a.device());
+  check_operands("matmul", a, b);
   expect(a.rank() >= 2 && b.rank() >= 2, "matmul", "expected matrices, got shapes ", a.shape(), " and ",
          b.shape());
   return product("matmul", a, b, options);

@@ -1,4 +1,5 @@
 #include <ballast/autograd/detail/options.h>
+#include <ballast/autograd/detail/try_launch.h>
 #include <ballast/autograd/normalize.h>
 #include <ballast/autograd/tape.h>
 #include <ballast/core/detail/check.h>
@@ -31,12 +32,12 @@ Tensor normalize(const Tensor& x, const NormalizeOptions& options) {
   };
   const Tensor y = empty_like(x);
   const Normalization forward = problem(x, divisors);
-  if (!launch(x.device(), NormalizeShortVectors{y, {}, forward}))
+  if (!try_launch(x.device(), NormalizeShortVectors{y, {}, forward}))
     launch(x.device(), NormalizeForward{y, forward});
   return record("normalize", {x}, y, {x, divisors}, [problem](const Backward& c) {
     const Tensor dx = c.grad_buffer();
     const Normalization backward = problem(c.saved(0), c.saved(1));
-    if (!launch(dx.device(), NormalizeShortVectors{dx, c.grad(), backward}))
+    if (!try_launch(dx.device(), NormalizeShortVectors{dx, c.grad(), backward}))
       launch(dx.device(), NormalizeBackward{dx, c.grad(), backward});
     return Tensors{dx};
   });

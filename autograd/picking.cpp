@@ -3,6 +3,7 @@
 #include <ballast/autograd/detail/axes.h>
 #include <ballast/autograd/detail/labels.h>
 #include <ballast/autograd/detail/tape_state.h>
+#include <ballast/autograd/detail/try_launch.h>
 #include <ballast/autograd/indexing.h>
 #include <ballast/autograd/shapes.h>
 #include <ballast/core/ops/gather.h>
@@ -56,7 +57,7 @@ Tensor scattered(const Shape& shape, const Tensor& values, const Tensor& positio
   const bool floating = is_floating(values.dtype());
   if (floating) {
     Tensor sums = empty(shape, values.options());
-    if (launch(values.device(), ScatterInParallel{sums, values, positions, axis})) return sums;
+    if (try_launch(values.device(), ScatterInParallel{sums, values, positions, axis})) return sums;
   }
   const Tensor total =
       zeros(shape, {floating ? wide_type(values.dtype()) : DType::Int64, values.device(), values.layout()});
@@ -146,9 +147,8 @@ Tensor scatter_add(const Tensor& x, int axis, const Tensor& index, const Tensor&
   if (observed())
     return observe(kOp, {x, index, source}, {{"axis", axis}},
                    [&] { return scatter_add(x, axis, index, source); });
-  expect_tensor(kOp, "the input", x);
+  axis = input_axis(kOp, x, axis);
   expect_tensor(kOp, "the source", source);
-  axis = resolve_axis(kOp, axis, x.shape());
   expect_index(kOp, x, axis, index);
   expect_matches(kOp, "the source", source, source.shape(), x.dtype(), x.device());
   expect(source.rank() == index.rank() &&

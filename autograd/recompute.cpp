@@ -4,6 +4,7 @@
 #include <ballast/core/detail/journal.h>
 #include <ballast/core/detail/lineage.h>
 #include <ballast/core/detail/repetition.h>
+#include <ballast/core/detail/tensor_lists.h>
 #include <ballast/core/dist/detail/lockstep_group.h>
 
 #include <algorithm>
@@ -20,12 +21,6 @@ Tensor inner_leaf(const Tensor& x, bool learning) {
   Tensor leaf = x.detach();
   impl(leaf).requires_grad = learning;
   return leaf;
-}
-
-// Each run works on copies, since the function may overwrite its inputs.
-Tensors copies_of(Tensors inputs) {
-  for (Tensor& x : inputs) x = x.defined() ? x.clone() : x;
-  return inputs;
 }
 
 struct RecomputeNode {

@@ -97,6 +97,7 @@ Tensor fold_axes(const Tensor& x, const std::vector<bool>& reduced, bool keepdim
   Tensor y = x.numel() == 0 ? zeros(kept, x.options()) : x;
   for (const int axis : axes) y = fold_integers(y, axis, fold);
   y = y.to(fold == ScanFold::Sum ? DType::Int64 : x.dtype());
+  if (y.is(x)) y = x.clone();
   return keepdim ? y : y.reshape(without_axes(kept, reduced));
 }
 
@@ -138,6 +139,7 @@ Tensor extreme(const Tensor& x, const std::vector<int>* axes, bool keepdim, bool
     y = extreme_along(op, y, first, last, largest);
     last = first;
   }
+  if (y.is(x)) y = x.clone();
   return keepdim ? y : y.reshape(without_axes(y.shape(), reduced));
 }
 

@@ -42,7 +42,7 @@ function(ballast_precompile_headers target)
   endif()
 endfunction()
 
-# In a release build, compiles the SOURCES up to SIZE (16) at a time, with FLAGS if the compiler is GCC. They instantiate the same
+# In a release build, compiles the SOURCES up to SIZE (12) at a time, with FLAGS if the compiler is GCC. They instantiate the same
 # templates, so that halves their time. A source with flags of its own stays alone.
 function(ballast_compile_in_batches target name)
   cmake_parse_arguments(PARSE_ARGV 2 its "" "FLAGS;SIZE" "SOURCES")
@@ -51,7 +51,7 @@ function(ballast_compile_in_batches target name)
   endif()
   set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
   if(NOT its_SIZE)
-    set(its_SIZE 16)
+    set(its_SIZE 12)
   endif()
   list(LENGTH its_SOURCES count)
   set(index 0)
@@ -64,16 +64,16 @@ function(ballast_compile_in_batches target name)
   endforeach()
 endfunction()
 
-# nvcc spends three seconds on the headers of any file. So the CUDA sources in the list `variable` are compiled eight at a time,
+# nvcc spends three seconds on the headers of any file. So the CUDA sources in the list `variable` are compiled six at a time,
 # but for those that match `alone`.
 function(ballast_batch_cuda_sources variable alone)
   set(small ${${variable}})
   list(FILTER small EXCLUDE REGEX ${alone})
   list(FILTER ${variable} INCLUDE REGEX ${alone})
   list(LENGTH small count)
-  foreach(first RANGE 0 ${count} 8)
+  foreach(first RANGE 0 ${count} 6)
     if(first LESS count)
-      list(SUBLIST small ${first} 8 batch)
+      list(SUBLIST small ${first} 6 batch)
       list(TRANSFORM batch REPLACE ".+" "#include \"\\0\"\n")
       string(CONCAT batch ${batch})
       file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/ops/${variable}_${first}.cu CONTENT "${batch}")

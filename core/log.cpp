@@ -1,10 +1,10 @@
+#include <ballast/core/base/environment.h>
 #include <ballast/core/base/log.h>
 
 #include <spdlog/logger.h>
 #include <spdlog/sinks/stdout_color_sinks.h>
 
 #include <array>
-#include <cstdlib>
 #include <map>
 #include <mutex>
 
@@ -25,8 +25,8 @@ struct Log {
 
   Log() {
     logger.set_pattern("%n: %^%l%$: %v");
-    const char* name = std::getenv("BALLAST_LOG");
-    const std::string wanted = name != nullptr && *name != 0 ? name : "warning";
+    std::string wanted = detail::environment("BALLAST_LOG");
+    if (wanted.empty()) wanted = "warning";
     const auto level = spdlog::level::from_str(wanted);
     const bool known = level != spdlog::level::off || wanted == "off";
     logger.set_level(known ? level : spdlog::level::warn);

@@ -3,6 +3,7 @@
 #include <ballast/core/base/strings.h>
 #include <ballast/core/detail/check.h>
 #include <ballast/core/detail/journal.h>
+#include <ballast/core/detail/tensor_lists.h>
 #include <ballast/core/math_options.h>
 #include <ballast/layers/agreement.h>
 #include <ballast/layers/detail/running_state.h>
@@ -105,7 +106,7 @@ class Trials {
   Findings pass(Tensors inputs, const NamedTensors& leaves, double jitter) {
     TapeState tape;
     tape.calls_leaf_hooks = false;
-    for (Tensor& x : inputs) x = x.defined() ? x.clone() : x;
+    inputs = copies_of(inputs);
     const Tensors outputs = module_.call(inputs);
     Findings findings;
     Tensors ends;
@@ -125,8 +126,7 @@ class Trials {
     for (const auto& [name, x] : module_.named_buffers())
       findings.push_back({"buffer " + name, false, x.shape(), x.to_vector()});
     if (ends.empty()) return findings;
-    Tensors wanted;
-    for (const auto& [name, x] : leaves) wanted.push_back(x);
+    const Tensors wanted = without_names(leaves);
     const Tensors gradients = tape.gradients(ends, end_gradients, wanted);
     for (size_t i = 0; i < leaves.size(); ++i) {
       findings.push_back(

@@ -2,6 +2,7 @@
 #include <ballast/core/base/strings.h>
 #include <ballast/core/detail/check.h>
 #include <ballast/core/detail/lineage.h>
+#include <ballast/core/detail/tensor_lists.h>
 #include <ballast/core/runtime/tensor_impl.h>
 #include <ballast/layers/detail/shape_log.h>
 #include <ballast/layers/detail/traced_module.h>
@@ -190,11 +191,7 @@ NamedTensors Module::collect(bool parameters, bool buffers, bool ties) {
 
 NamedTensors detail::state_with_ties(Module& module) { return module.collect(true, true, true); }
 
-Tensors Module::parameters() {
-  Tensors result;
-  for (const auto& [name, x] : named_parameters()) result.push_back(x);
-  return result;
-}
+Tensors Module::parameters() { return without_names(named_parameters()); }
 
 Module& Module::convert(const std::function<TensorOptions(const Tensor&)>& wanted) {
   std::vector<std::pair<Tensor, Tensor>> moves;  // all are made before any takes effect

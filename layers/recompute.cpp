@@ -1,6 +1,7 @@
 #include <ballast/autograd/detail/tape_state.h>
 #include <ballast/autograd/recompute.h>
 #include <ballast/core/detail/check.h>
+#include <ballast/core/detail/tensor_lists.h>
 #include <ballast/core/dist/detail/lockstep_group.h>
 #include <ballast/layers/detail/modes.h>
 #include <ballast/layers/detail/running_state.h>
@@ -28,9 +29,7 @@ Tensors recompute_module(Module& module, const Tensors& inputs, ModuleCall call)
   // A hook must see results of the caller's tape, and parts that take turns cannot each have their own
   // buffers.
   if (hooked || (start.has_buffers() && lockstep_group() != nullptr)) {
-    Tensors copies = inputs;  // the module may overwrite them
-    for (Tensor& x : copies) x = x.defined() ? x.clone() : x;
-    return call(module, copies);
+    return call(module, copies_of(inputs));
   }
 
   const auto run = [&module, call, start, modes = Modes(module),

@@ -1,6 +1,7 @@
 #include <ballast/autograd/tape.h>
 #include <ballast/core/base/strings.h>
 #include <ballast/core/detail/check.h>
+#include <ballast/core/detail/tensor_lists.h>
 #include <ballast/layers/detail/modes.h>
 #include <ballast/layers/detail/running_state.h>
 #include <ballast/layers/detail/shape_log.h>
@@ -34,8 +35,7 @@ std::string summary(Module& module, const Tensor& input) {
 std::string summary(Module& module, const Tensors& inputs) {
   const NoGrad paused;
   ShapeLog log;
-  Tensors copies = inputs;
-  for (Tensor& x : copies) x = x.defined() ? x.clone() : x;
+  const Tensors copies = copies_of(inputs);
   Modes(module).kept_during([&] {
     module.eval();
     return RunningState(module).during([&] { return module.call(copies); });

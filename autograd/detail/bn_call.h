@@ -22,7 +22,7 @@ struct BnCall {
   bool* kept_input = nullptr;  // set if an in-place call had to keep its input
 };
 
-// Sets the activation of a function.
+// A function that has only its activation and slopes.
 BnFunction bn_activation(Activation activation, std::optional<double> slope, const Tensor& slopes,
                          AtZero at_zero);
 

@@ -4,7 +4,6 @@
 #include <ballast/autograd/detail/fusion/norm_nodes.h>
 #include <ballast/autograd/detail/fusion/rules.h>
 #include <ballast/autograd/detail/inversion_check.h>
-#include <ballast/autograd/detail/options.h>
 #include <ballast/autograd/detail/try_launch.h>
 #include <ballast/core/base/log.h>
 #include <ballast/core/detail/check.h>

@@ -6,6 +6,7 @@
 #include <ballast/core/detail/check.h>
 #include <ballast/core/ops/axis_sum.h>
 #include <ballast/core/ops/copy.h>
+#include <ballast/core/ops/unary.h>
 #include <ballast/core/runtime/op_observer.h>
 #include <ballast/core/runtime/tensor_impl.h>
 
@@ -85,6 +86,7 @@ Tensor weighted(const char* op, const Tensor& weight, const Tensor& x) {
 }
 
 Tensor sum_to(const Tensor& gradient, const Shape& shape) {
+  if (gradient.shape() == shape) return gradient;
   if (gradient.numel() == shape.numel()) return gradient.reshape(shape);
   const int extra = gradient.rank() - shape.rank();
   std::vector<int> axes;

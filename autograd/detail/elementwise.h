@@ -1,9 +1,10 @@
 #pragma once
 
 #include <ballast/core/ops/binary.h>
-#include <ballast/core/ops/unary.h>
 
 namespace ballast::detail {
+
+struct UnaryFunction;
 
 // A differentiable op from a formula of core/ops/unary.h. One that does not keep its input may overwrite it.
 Tensor unary(const char* op, const Tensor& x, const UnaryFunction& function, bool in_place = false);

@@ -1,5 +1,6 @@
 #include <ballast/autograd/detail/integers.h>
 #include <ballast/core/detail/check.h>
+#include <ballast/core/ops/unary.h>
 #include <ballast/core/runtime/faults.h>
 #include <ballast/core/runtime/op_observer.h>
 

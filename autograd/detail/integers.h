@@ -2,10 +2,11 @@
 
 #include <ballast/autograd/number.h>
 #include <ballast/core/ops/integer.h>
-#include <ballast/core/ops/unary.h>
 
 // Elementwise ops on integers and masks. Each checks its operands, and none is recorded.
 namespace ballast::detail {
+
+struct UnaryFunction;
 
 inline bool is_integer(const Tensor& x) { return x.defined() && !is_floating(x.dtype()); }
 

@@ -199,9 +199,12 @@ void TapeState::add_hook(const Tensor& x, const std::shared_ptr<GradientHook>& h
   hooks_[slot_of(x)].emplace_back(hook);
 }
 
+void TapeState::expect_running(const char* op) const {
+  expect(running_ != nullptr, op, "this tape has already run backward; open a new Tape for each pass");
+}
+
 void TapeState::check_ready(const Tensors& outputs, const Tensors& gradients) const {
-  expect(running_ != nullptr, "backward",
-         "this tape has already run backward; open a new Tape for each pass");
+  expect_running("backward");
   expect(outputs.size() == gradients.size(), "backward", "expected one gradient for each of the ",
          outputs.size(), " outputs, got ", gradients.size());
   bool any = false;
@@ -330,8 +333,7 @@ void TapeState::run(const Tensors& outputs, const Tensors& gradients, const Deli
 }
 
 Tensors TapeState::gradients(const Tensors& outputs, const Tensors& output_gradients, const Tensors& wanted) {
-  expect(running_ != nullptr, "gradients",
-         "this tape has already run backward; open a new Tape for each pass");
+  expect_running("gradients");
   for (const Tensor& x : wanted) {
     expect(tracks(x), "gradients", "expected leaves that require a gradient or results of this tape, got ",
            x.defined() ? "a constant, " : "", describe(x),

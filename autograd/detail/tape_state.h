@@ -104,6 +104,7 @@ class TapeState final : public ViewRecorder {
   int64_t slot_of(const Tensor& x);
   int64_t slot_of_view(const Tensor& view);
   void skip_outer_views(Node& node) const;
+  void expect_running(const char* op) const;
   void check_ready(const Tensors& outputs, const Tensors& gradients) const;
   void add_gradient(int64_t slot, Tensor gradient);
   void call_hooks(int64_t slot, const std::vector<std::weak_ptr<void>>& hooks);

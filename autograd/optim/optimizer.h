@@ -41,7 +41,7 @@ class Optimizer {
   size_t group_count() const { return groups_.size(); }
 
   /// Updates every parameter that has a gradient, and advances the schedules. It throws if no parameter has
-  /// one.
+  /// one, unless all are frozen.
   void step();
   /// Drops the parameters' gradients.
   void zero_grad();

@@ -12,6 +12,8 @@
 namespace ballast::detail {
 namespace {
 
+Size2 plane(const Shape& sizes) { return {sizes[1], sizes[2]}; }
+
 // Whether each filter reads one pixel of several slices, so that a volume is an image [D, H * W].
 bool is_along_depth(const SpatialConvolution& p) {
   const auto plain = [&](int axis) {
@@ -203,7 +205,6 @@ class DepthSweep {
       flat = images(landing_, flat_, 0, count);
     }
     const Tensor stacked = stack(part);
-    const auto plane = [](const Shape& sizes) { return Size2(sizes[1], sizes[2]); };
     convolve_planes(pass_, {backward_ ? flat : stacked, filters_, backward_ ? stacked : flat,
                             plane(p_.stride), plane(p_.padding), plane(p_.dilation), p_.groups});
     if (!in_place) {
@@ -269,7 +270,6 @@ bool convolve_as_volume(ConvolutionPass pass, const SpatialConvolution& p) {
     if (room < 1 || (room - 1) / p.stride[axis] + 1 != p.y.size(axis + 2))
       return false;  // it is padded unevenly
   }
-  const auto plane = [](const Shape& sizes) { return Size2(sizes[1], sizes[2]); };
   return backend<ConvolutionBackend>(p.x.device())
       .convolve_volume(pass, {p.x,
                               p.w,

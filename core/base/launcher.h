@@ -16,7 +16,7 @@ struct Launcher {
 Launcher launcher();
 
 // Throws if the launcher has started more processes than the `joined` ones that have found each other, since
-// each would then train a model of its own. `why` ends the message.
+// each would then train a model of its own. `why` goes into the message.
 void expect_all_joined(int joined, const std::string& why);
 
 // Warns if the launcher has left this process one core, of at most two `usable` hardware threads, where it

@@ -1,11 +1,13 @@
 #include <ballast/core/base/message.h>
 
+#include <locale>
 #include <sstream>
 
 namespace ballast::detail {
 
 std::string join(std::initializer_list<Piece> pieces) {
   std::ostringstream out;
+  out.imbue(std::locale::classic());  // files hold this text too
   for (const Piece& piece : pieces) piece.print(out);
   return out.str();
 }

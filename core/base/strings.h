@@ -2,6 +2,8 @@
 
 #include <ballast/core/base/message.h>
 
+#include <array>
+#include <charconv>
 #include <cstdint>
 
 namespace ballast::detail {
@@ -22,6 +24,12 @@ std::string list_text(const Items& items, const char* separator = ", ") {
 inline std::string lower_case(std::string word) {
   for (char& c : word) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
   return word;
+}
+
+// The shortest form that reads back as the same value.
+inline std::string exact_text(double value) {
+  std::array<char, 32> digits{};
+  return {digits.data(), std::to_chars(digits.begin(), digits.end(), value).ptr};
 }
 
 // The low `count` bytes of `value`, the least first.

@@ -41,9 +41,10 @@ struct ChannelPass<A>::Worker {
 
   // The hardware does not foresee a jump to the next row.
   void prefetch(int64_t offset, int64_t count) const {
+    if (split.source != nullptr) return;
     const int64_t bytes = count * form.element_bytes;
     for (int k = 0; k < kMostReads; ++k) {
-      if (form.tensors.in[k] == nullptr || k == split.input) continue;
+      if (form.tensors.in[k] == nullptr) continue;
       for (int64_t i = 0; i < bytes; i += 64) __builtin_prefetch(input(k, offset) + i, 0, 2);
     }
     for (int k = 0; k < kMostWrites; ++k) {
@@ -67,7 +68,7 @@ struct ChannelPass<A>::Worker {
     }
     if (split.target != nullptr) {
       split.target->gather(gathered[1], whole.out[0], offset, count);
-      at.in[form.reads - 1] = at.out[0] = gathered[1];
+      at.in[form.inputs - 1] = at.out[0] = gathered[1];
     }
     f(at);
     if (split.target != nullptr) split.target->scatter(whole.out[0], at.out[0], offset, count);

@@ -43,7 +43,7 @@ class ChannelPass {
 
   // What an op has. Its tensors may be null.
   struct Form {
-    int element_bytes, reads, writes, sums, lane_words;
+    int element_bytes, inputs, sums, lane_words;
     Streams tensors{};
   };
 

@@ -34,7 +34,7 @@ class ChannelSweeps final : public ChannelPass<Wide<typename Op::Element>> {
   static_assert(kReads <= Pass::kMostReads && Op::kOutputs <= Pass::kMostWrites && kSums <= Pass::kMostSums);
 
   static Form form_of(const Op& op) {
-    Form form{sizeof(T), kReads, Op::kOutputs, kSums, kWords};
+    Form form{sizeof(T), Op::kInputs, kSums, kWords};
     for (int k = 0; k < Op::kInputs; ++k) form.tensors.in[k] = op.inputs[k];
     if constexpr (Op::kReadsMask) form.tensors.in[Op::kInputs] = op.mask.output;
     for (int k = 0; k < Op::kOutputs; ++k) form.tensors.out[k] = op.outputs[k];

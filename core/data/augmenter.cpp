@@ -1,4 +1,5 @@
 #include <ballast/core/data/augmenter.h>
+#include <ballast/core/data/detail/shard_check.h>
 #include <ballast/core/detail/lineage.h>
 #include <ballast/core/detail/pixel_check.h>
 #include <ballast/core/ops/augment.h>
@@ -73,8 +74,7 @@ void check_augmenter_options(const AugmenterOptions& options) {
   expect_up_to(kAugmenter, "the lower erasing.ratio", erasing.ratio.first, 1 / kLargestAmount,
                erasing.ratio.second);
   expect(options.classes >= 0, kAugmenter, "expected 0 or more classes, got ", options.classes);
-  expect(options.shard.index >= 0 && options.shard.index < options.shard.count, kAugmenter,
-         "expected a shard below ", options.shard.count, ", got ", options.shard.index);
+  expect_shard(kAugmenter, options.shard);
 }
 
 AugmentRecipe recipe_from(const AugmenterOptions& options) {

@@ -45,7 +45,7 @@ struct AugmenterOptions {
   int64_t classes = 0;  ///< The number of classes, which is needed to mix integer labels.
   uint64_t seed = 0;    ///< Decides all draws, on which manual_seed() has no effect.
   Device device = Device::CPU;          ///< Batches must already be on it.
-  Shard shard{};                        ///< Gives each rank draws of its own.
+  Shard shard{};                        ///< Ranks with equal slices get the draws of one batch.
   double mix_probability = 1;           ///< The probability that a batch gets mixup or CutMix at all.
   Resample filter = Resample::Nearest;  ///< Resamples the shears and rotations of images.
   double mask_fill = 255;               ///< A mask's value where its image came in from outside.

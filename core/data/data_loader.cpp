@@ -1,6 +1,7 @@
 #include <ballast/core/base/parallel.h>
 #include <ballast/core/data/data_loader.h>
 #include <ballast/core/data/detail/cursor_state.h>
+#include <ballast/core/data/detail/shard_check.h>
 #include <ballast/core/data/detail/waiting_picture.h>
 #include <ballast/core/detail/check.h>
 #include <ballast/core/no_grad.h>
@@ -265,8 +266,8 @@ class DataLoader::Workers {
       x = x.to(Layout::ChannelsFirst);
     }
     shape_slot(slot, values, index, count);
-    slot.pictures[place] =
-        picture;  // frees the file of an earlier batch, here and not on the caller's thread
+    // This frees the file of an earlier batch, here and not on the caller's thread.
+    slot.pictures[place] = picture;
     for (size_t i = 0; i < values.size(); ++i) {
       const Tensor& x = values[i];
       const Column& column = slot.columns[i];
@@ -323,8 +324,7 @@ DataLoader::DataLoader(const Dataset& dataset, const DataLoaderOptions& options)
          options.workers);
   expect(options.prefetch >= 1 && options.prefetch <= 1024, kDataLoader,
          "expected a prefetch of 1 to 1024, got ", options.prefetch);
-  expect(options.shard.index >= 0 && options.shard.index < options.shard.count, kDataLoader,
-         "expected a shard below ", options.shard.count, ", got ", options.shard.index);
+  expect_shard(kDataLoader, options.shard);
   runtime(options.device);
   cursor_.mutable_data<int64_t>()[0] = static_cast<int64_t>(options.seed);
   workers_ = std::make_unique<Workers>(dataset, options);

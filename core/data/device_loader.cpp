@@ -1,4 +1,5 @@
 #include <ballast/core/data/detail/cursor_state.h>
+#include <ballast/core/data/detail/shard_check.h>
 #include <ballast/core/data/device_loader.h>
 #include <ballast/core/detail/check.h>
 #include <ballast/core/detail/pixel_check.h>
@@ -50,8 +51,7 @@ DeviceLoader::DeviceLoader(ImageSet set, DeviceLoaderOptions options)
   check_source(kOp, set_, options_.format, options_.augmentation.shift);
   expect(options_.batch >= 1 && options_.batch <= set_.size(), kOp, "expected a batch of 1 to ", set_.size(),
          " images, got ", options_.batch);
-  expect(options_.shard.index >= 0 && options_.shard.index < options_.shard.count, kOp,
-         "expected a shard below ", options_.shard.count, ", got ", options_.shard.index);
+  expect_shard(kOp, options_.shard);
   expect_at_least(kOp, "brightness", options_.augmentation.brightness, 0);
   expect_at_least(kOp, "contrast", options_.augmentation.contrast, 0);
   cursor_ = empty({2}, set_.labels.options());

@@ -1,7 +1,6 @@
 #include <ballast/core/base/message.h>
 #include <ballast/core/base/parallel.h>
 #include <ballast/core/base/strings.h>
-#include <ballast/core/data/detail/image_codecs.h>
 #include <ballast/core/data/detail/shard_paths.h>
 #include <ballast/core/data/tar_shards.h>
 #include <ballast/core/io/detail/archive.h>

@@ -24,12 +24,10 @@ std::string explanation(Cut cut, const Tensor& x) {
                   "call requires_grad_() on it, or requires_grad_(false) if it is meant to be frozen");
     case Cut::MovedBase:
       return "is a view of a parameter that has moved since, so it holds old values and passes no gradient; "
-             "make "
-             "the view after Module::to()";
+             "make the view after Module::to()";
     case Cut::Gradient:
       return "comes from Tape::gradients(), and there is no second derivative, so no gradient flows through "
-             "it; "
-             "pass its detach() if it is meant as a constant";
+             "it; pass its detach() if it is meant as a constant";
     default:
       return text(
           "was computed from a parameter ",

@@ -7,7 +7,6 @@
 #include <ballast/core/detail/check.h>
 #include <ballast/core/dist/detail/mpi_notes.h>
 #include <ballast/core/dist/world.h>
-#include <ballast/core/runtime/tensor_impl.h>
 #include <ballast/core/threads.h>
 
 #include <omp.h>

@@ -1,4 +1,5 @@
 #include <ballast/core/base/log.h>
+#include <ballast/core/base/strings.h>
 #include <ballast/core/detail/pixel_check.h>
 #include <ballast/core/files.h>
 #include <ballast/core/io/csv.h>
@@ -9,7 +10,6 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <cmath>
 #include <set>
 
@@ -18,12 +18,6 @@ namespace ballast {
 using namespace detail;
 
 namespace {
-
-// The shortest form that reads back as the same value, in any locale.
-std::string exact(double value) {
-  std::array<char, 32> digits{};
-  return {digits.data(), std::to_chars(digits.begin(), digits.end(), value).ptr};
-}
 
 // Of finite values.
 Histogram histogram_of(const std::vector<double>& values) {
@@ -119,7 +113,7 @@ void MetricsLog::write_csv(const std::string& path) const {
   for (const int64_t step : steps) {
     csv += "\n" + std::to_string(step);
     for (const auto& [name, points] : curves_)
-      csv += "," + (points.contains(step) ? exact(points.at(step)) : "");
+      csv += "," + (points.contains(step) ? exact_text(points.at(step)) : "");
   }
   write_file(path, csv + "\n");
 }

@@ -13,8 +13,8 @@ struct Mask {
 };
 
 // The base of an op for Exec::channel_pass(), which streams up to kInputs tensors into up to kOutputs, and
-// forms kSums sums per channel in a fixed order. A null input reads as 0, a null output is dropped, and an
-// output may be an input. The op defines:
+// forms kSums sums per channel in a fixed order. A null input after the first reads as 0, a null output is
+// dropped, and an output may be an input. The op defines:
 //
 //   Lane open(channel)                   the channel's constants: at most 8 numbers
 //   void step(lane, in, out, sums)       one element, in the wide type

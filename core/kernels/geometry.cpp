@@ -21,12 +21,13 @@ std::vector<int> memory_order(int rank, Layout layout) {
 }
 
 Shape strides_of(const Shape& shape, Layout layout) {
-  const std::vector<int> order = memory_order(shape.rank(), layout);
+  const bool channels_last = layout == Layout::ChannelsLast && shape.rank() >= 3;
   Shape strides = shape;
-  int64_t stride = 1;
-  for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
-    strides[*axis] = stride;
-    stride *= shape[*axis];
+  int64_t stride = channels_last ? shape[1] : 1;
+  for (int axis = shape.rank() - 1; axis >= 0; --axis) {
+    const bool fastest = channels_last && axis == 1;
+    strides[axis] = fastest ? 1 : stride;
+    if (!fastest) stride *= shape[axis];
   }
   return strides;
 }
@@ -64,7 +65,7 @@ Strided broadcast(const Tensor& x, const Shape& shape) {
     if (x.size(axis) == 1) strides[axis] = 0;
   }
   strides.insert(strides.begin(), shape.rank() - x.rank(), 0);
-  return {x, strides};
+  return {x, std::move(strides)};
 }
 
 }  // namespace detail

@@ -17,6 +17,9 @@
 //   Exec::piece_pass<k>(geometry, op, ...)  one whose input k is a concat that was never made
 //   Exec::specializes<T>(geometry)     whether an op should have a kernel of its own for each of its options
 //   Exec::kVectorizes                  whether it vectorizes loops over elements; if not, kernels make packs
+//   Exec::map_floats, Exec::in_vectors only where it does; see core/cpu/executor.h
+//   Exec::kMaySpecialize<T>            whether specializes<T>() can hold
+//   Exec::packs_masks(geometry, pack)  whether a Mask is kept as bits; see channel_op.h
 //   Exec::faults()                     where kernels note bad input
 
 namespace ballast::detail {

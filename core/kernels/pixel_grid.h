@@ -104,7 +104,7 @@ struct Maps {
 // adjacent.
 template <class T, class F>
 void with_adjacency(const Tensor& x, F&& f) {
-  if constexpr (kPackSize < T >> 1) {
+  if constexpr (kPackSize<T> != 1) {
     if (PixelGrid::depth_of(x) % kPackSize<T> != 0 || !aligned(read<T>(x))) return f(std::false_type{});
   }
   f(std::true_type{});

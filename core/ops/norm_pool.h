@@ -199,7 +199,7 @@ template <class Exec, class F>
 void with_affine_table(const BnFunction& function, const Tensor& x, const Tensor& sums, const Tensor& moments,
                        F&& f) {
   with_float_type(x.dtype(), [&]<class T>(T element) {
-    if constexpr (!Exec::kVectorizes && kPackSize < T >> 1) {
+    if constexpr (!Exec::kVectorizes && kPackSize<T> != 1) {
       const Tensor table = empty({3, x.size(1)}, {DType::Float32, x.device()});
       Exec::for_each(
           x.size(1),

@@ -57,6 +57,10 @@ const void* read_bytes(const Tensor& x) { return address(x, false); }
 
 void* write_bytes(const Tensor& x) { return address(x, true); }
 
+std::string_view bytes_of(const Tensor& x) {
+  return {static_cast<const char*>(read_bytes(x)), static_cast<size_t>(x.nbytes())};
+}
+
 const void* read_bytes(const Tensor& x, DType dtype) {
   expect_elements(x, dtype);
   return address(x, false);

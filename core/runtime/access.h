@@ -17,7 +17,10 @@ void expect_tensor(std::string_view op, std::string_view role, const Tensor& x);
 const void* read_bytes(const Tensor& x);
 void* write_bytes(const Tensor& x);
 
-// The same, if `x` has elements of that type.
+// All of a tensor on the CPU.
+std::string_view bytes_of(const Tensor& x);
+
+// As read_bytes() and write_bytes(), if `x` has elements of that type.
 const void* read_bytes(const Tensor& x, DType dtype);
 void* write_bytes(const Tensor& x, DType dtype);
 void expect_elements(const Tensor& x, DType dtype);

@@ -8,7 +8,7 @@
 // Results whose kernels have not run yet, so that the next op can fuse them into its own. Such a tensor has
 // its shape and options, and a recipe in place of values. The gate to memory runs the recipe when anybody
 // wants those values, or is about to change one of its inputs. So nothing but timing tells it from any other
-// tensor. The recipes are in autograd/detail/fusion.
+// tensor. Most recipes are in autograd/detail/fusion.
 namespace ballast::detail {
 
 class Capture;

@@ -96,10 +96,6 @@ void run_beside(Device device, int stream, const std::function<void()>& job) {
   close_side_job(client);
 }
 
-void join_side_stream(Device device, int stream) {
-  if (device == Device::CUDA) LockedJobs(GpuClient::current()).join(stream);
-}
-
 int next_side_stream() {
   SideJobs& all = side_jobs(GpuClient::current());
   const std::lock_guard lock(all.mutex);

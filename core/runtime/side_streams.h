@@ -45,8 +45,7 @@ int current_stream();
 // share one set of mailboxes, nor exchange with other ranks. On the CPU it is a plain call, and also while
 // another thread is queuing a job on that stream.
 void run_beside(Device device, int stream, const std::function<void()>& job);
-// Makes later work wait for a stream's job, and lets go of its memory.
-void join_side_stream(Device device, int stream);
+// Makes later work wait for all side jobs, and lets go of their memory.
 void join_side_streams();
 // The side streams in turn.
 int next_side_stream();

@@ -13,7 +13,7 @@
 
 namespace ballast::detail {
 
-struct Job;  // see deferred.h
+struct Job;  // see deferred.cpp
 
 // A block of memory, and what is needed to catch its misuse: who has saved which part of it for backward, and
 // which in-place op has overwritten which part. Both go by range, so that disjoint views stay independent.
@@ -104,8 +104,8 @@ class Storage {
   // What in-place ops must not overwrite, so that they work on a copy. InPlaceABN does consume a leaf that is
   // not known as a parameter, since that is how its input asks for a gradient.
   std::atomic<bool> holds_leaf = false;
-  std::atomic<bool> precious =
-      false;  // a module's or optimizer's parameter, or an output that a hook has seen
+  // A module's or optimizer's parameter, or an output that a hook has seen.
+  std::atomic<bool> precious = false;
 
   // Tells memory that is older than a Journal::Scope from what was made within it.
   static inline std::atomic<int64_t> epoch_now = 0;

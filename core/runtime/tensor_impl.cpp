@@ -1,7 +1,7 @@
 #include <ballast/core/base/message.h>
 #include <ballast/core/runtime/tensor_impl.h>
 
-#include <bit>
+#include <atomic>
 
 namespace ballast::detail {
 
@@ -41,7 +41,7 @@ Tensor alias(const Tensor& x, Shape shape, Layout layout, int64_t offset) {
 
 bool sole_owner(const Tensor& x) {
   return TensorAccess::handle(x).use_count() == 1 && !impl(x).storage->shared() &&
-         impl(x).storage.use_count() == 1 + std::popcount(impl(x).storage->streams_using);
+         impl(x).storage.use_count() == 1 + std::atomic_ref(impl(x).storage->streams_using).load();
 }
 
 bool overlap(const Tensor& a, const Tensor& b) {

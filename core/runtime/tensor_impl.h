@@ -61,6 +61,8 @@ Tensor alias(const Tensor& x, Shape shape, Layout layout = Layout::ChannelsFirst
 bool sole_owner(const Tensor& x);
 // Whether `x`, if there is one, lies at a multiple of 16 bytes, as all but some views do.
 inline bool starts_a_pack(const Tensor& x) { return !x.defined() || impl(x).offset % 16 == 0; }
+// `x`, or a copy if it is such a view.
+inline Tensor starting_a_pack(const Tensor& x) { return starts_a_pack(x) ? x : x.detach().clone(); }
 bool overlap(const Tensor& a, const Tensor& b);
 // Call after `op` has written its result over `x`. Older handles to that memory throw from now on.
 Tensor overwritten(std::string_view op, const Tensor& x);

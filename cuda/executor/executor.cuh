@@ -29,7 +29,7 @@ struct CudaExecutor {
   static void channel_pass(const ChannelGeometry& geometry, Op op) {
     using T = typename Op::Element;
     AlignedCopies copies(geometry.batches * geometry.outer * geometry.channels * geometry.inner * sizeof(T));
-    if constexpr (kPackSize < T >> 1) {
+    if constexpr (kPackSize<T> != 1) {
       for (const T*& input : op.inputs) input = static_cast<const T*>(copies.input(input));
       for (T*& output : op.outputs) output = static_cast<T*>(copies.output(output));
     }

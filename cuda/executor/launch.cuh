@@ -49,12 +49,8 @@ struct WarpTeam {
 };
 
 // Part of a warp, or a whole block.
-struct AnyTeam {
-  int size;
-  int rank;
-
-  __device__ explicit AnyTeam(int threads)
-      : size(threads), rank(static_cast<int>(threadIdx.x) & (threads - 1)) {}
+struct AnyTeam : WarpTeam {
+  using WarpTeam::WarpTeam;
 
   template <class V, class Combine>
   __device__ V reduce(V value, Combine combine) const {

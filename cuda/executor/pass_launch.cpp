@@ -3,13 +3,14 @@
 
 namespace ballast::detail {
 
-void launch_stream_pass(const ChannelGeometry& geometry, const PassTraits& traits, int sums,
-                        const void* kernel, const void* adder, const void* op) {
+void launch_stream_pass(const ChannelGeometry& geometry, const PassTraits& traits, const void* kernel,
+                        const void* adder, const void* op) {
   const StreamPlan plan = plan_stream_pass(geometry, traits);
   const int64_t channels = geometry.batches * geometry.channels;
   const DType wide = traits.element_bytes == 8 ? DType::Float64 : DType::Float32;
-  const bool in_chunks = sums > 0 && plan.chunks > 1;
-  const Tensor memory = in_chunks ? empty({channels, sums, plan.chunks}, {wide, Device::CUDA}) : Tensor();
+  const bool in_chunks = traits.sums > 0 && plan.chunks > 1;
+  const Tensor memory =
+      in_chunks ? empty({channels, traits.sums, plan.chunks}, {wide, Device::CUDA}) : Tensor();
   const void* partials = write_bytes(memory);
   static LaunchCounter launches("stream pass");
   launches.add();

@@ -5,9 +5,9 @@
 // The host's side of the channel passes, which is the same for all ops. Kernels and ops are given by address.
 namespace ballast::detail {
 
-// `sums` is the op's number of sums, and `adder` the kernel that adds up those of the chunks.
-void launch_stream_pass(const ChannelGeometry& geometry, const PassTraits& traits, int sums,
-                        const void* kernel, const void* adder, const void* op);
+// `adder` is the kernel that adds up the sums of the chunks.
+void launch_stream_pass(const ChannelGeometry& geometry, const PassTraits& traits, const void* kernel,
+                        const void* adder, const void* op);
 
 // Returns false if it has done nothing, and the two ops should be streamed. The kernel has `scratch_bytes` of
 // shared memory beside its stages.

@@ -116,7 +116,7 @@ __global__ void __launch_bounds__(kBlock, 2)
 template <class Seat, class First, class Second>
 bool run_resident_pass(const ChannelGeometry& geometry, const First& first, const Second& second) {
   using Inputs = Ring<Seat, Second, First::kInputs>;
-  PassTraits traits{sizeof(typename First::Element), Seat::kPack, Inputs::kBatch, true, true};
+  PassTraits traits{sizeof(typename First::Element), Seat::kPack, Inputs::kBatch, First::kSums, true};
   if constexpr (kMayPool<First>) traits.pooled = first.pooled;
   return launch_resident_pass(geometry, traits, sizeof(TileScratch<float>), Inputs::kStageBytes,
                               reinterpret_cast<const void*>(resident_kernel<Seat, First, Second>), &first,

@@ -142,10 +142,9 @@ template <class Seat, class Op>
 void run_stream_pass(const ChannelGeometry& geometry, const Op& op) {
   const void* adder = nullptr;
   if constexpr (Op::kSums > 0) adder = reinterpret_cast<const void*>(add_partials_kernel<Op>);
-  const PassTraits traits{sizeof(typename Op::Element), Seat::kPack, kStreamBatch<Op>, Op::kSums > 0,
+  const PassTraits traits{sizeof(typename Op::Element), Seat::kPack, kStreamBatch<Op>, Op::kSums,
                           op.outputs[0] != nullptr};
-  launch_stream_pass(geometry, traits, Op::kSums, reinterpret_cast<const void*>(stream_kernel<Seat, Op>),
-                     adder, &op);
+  launch_stream_pass(geometry, traits, reinterpret_cast<const void*>(stream_kernel<Seat, Op>), adder, &op);
 }
 
 }  // namespace ballast::detail

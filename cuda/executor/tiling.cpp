@@ -131,16 +131,16 @@ Tiling Tiling::of(const ChannelGeometry& given, int pack, int64_t width, int64_t
 StreamPlan plan_stream_pass(const ChannelGeometry& geometry, const PassTraits& traits) {
   constexpr int64_t kMostChunksWithSums = 4096;
   const bool half = traits.element_bytes == 2;
-  int64_t per_thread = traits.batch * (!traits.has_sums ? 2 : traits.writes ? 4 : 8) * (half ? 2 : 1);
-  int64_t width = (traits.has_sums ? 1 : 2) * kLineBytes / traits.element_bytes;
+  int64_t per_thread = traits.batch * (traits.sums == 0 ? 2 : traits.writes ? 4 : 8) * (half ? 2 : 1);
+  int64_t width = (traits.sums > 0 ? 1 : 2) * kLineBytes / traits.element_bytes;
   while (width < kBlock && int64_t{kBlock} * traits.pack / width * traits.batch > geometry.outer) width *= 2;
   for (;; per_thread /= 2) {
     StreamPlan plan{Tiling::of(geometry, traits.pack, width, per_thread)};
     const Tiling& t = plan.tiling;
     plan.tiles = Divisor(t.tiles);
-    plan.backwards = traits.has_sums;
+    plan.backwards = traits.sums > 0;
     plan.chunks = std::max<int64_t>(ceil_div(t.items, t.team * per_thread), 1);
-    if (traits.has_sums) plan.chunks = std::min(plan.chunks, kMostChunksWithSums);
+    if (traits.sums > 0) plan.chunks = std::min(plan.chunks, kMostChunksWithSums);
     plan.chunk_items = ceil_div(t.items, plan.chunks * t.team) * t.team;
     if (plan.chunks * t.tiles >= 4 * int64_t{card_limits().multiprocessors} || per_thread <= traits.batch)
       return plan;

@@ -45,7 +45,7 @@ struct PassTraits {
   int element_bytes;
   int pack;
   int batch;  // the items that a thread loads at once
-  bool has_sums;
+  int sums;
   bool writes;
   int pooled = 1;  // this many adjacent channels must be in one tile
 };

@@ -233,7 +233,7 @@ bool convolve_with_cudnn(ConvolutionPass pass, const Convolution& problem) {
   const size_t result = result_of(pass);
   std::array<void*, 3> addresses{};
   for (size_t i = 0; i < tensors.size(); ++i) {
-    if (!starts_a_pack(tensors[i])) tensors[i] = tensors[i].detach().clone();  // a view; never the result
+    tensors[i] = starting_a_pack(tensors[i]);  // the result always does
     addresses[i] = i == result ? write_bytes(tensors[i]) : const_cast<void*>(read_bytes(tensors[i]));
   }
   const Tensor workspace = empty({plan->workspace_bytes}, {DType::UInt8, Device::CUDA});

@@ -408,7 +408,7 @@ bool FusedAttention::run<CudaExecutor>() const {
     denominators = terms;
     return true;
   }
-  const Tensor aligned_dy = starts_a_pack(dy) ? dy : dy.clone();
+  const Tensor aligned_dy = starting_a_pack(dy);
   p.y = heads_at(Role::kOutput, read_bytes(y));
   p.own[1] = heads_at(Role::kOutput, read_bytes(aligned_dy));
   p.results[0] = gradient(Role::kQuery);

@@ -301,7 +301,7 @@ std::optional<NormTeams> teams_for_columns(int64_t length, int held) {
 const void* norm_kernel(DType dtype, bool rows, bool backward) {
   void (*kernel)(HeldNorm) = nullptr;
   with_float_type(dtype, [&]<class T>(T) {
-    if constexpr (kPackSize < T >> 1) {
+    if constexpr (kPackSize<T> != 1) {
       kernel = backward ? (rows ? layer_norm_backward_kernel<T, true> : layer_norm_backward_kernel<T, false>)
                         : (rows ? layer_norm_kernel<T, true> : layer_norm_kernel<T, false>);
     }

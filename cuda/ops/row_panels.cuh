@@ -63,7 +63,4 @@ struct RowsInMemory {
   }
 };
 
-// Only views start inside a pack, and seldom.
-inline Tensor starting_a_pack(const Tensor& x) { return starts_a_pack(x) ? x : x.detach().clone(); }
-
 }  // namespace ballast::detail

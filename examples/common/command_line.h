@@ -1,5 +1,7 @@
 #pragma once
 
+#include <ballast/core/dist/world.h>
+#include <ballast/core/error.h>
 #include <ballast/core/version.h>
 
 #include <CLI/CLI.hpp>
@@ -66,4 +68,11 @@ inline int run_program(const char* name, const char* purpose, int argc, char** a
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s: %s\n", name, error.what());
   return 1;
+}
+
+// Under mpirun, only rank 0 prints and writes. This says whether that is us, and silences the others.
+inline bool silence_unless_leader() {
+  if (ballast::world()->rank() == 0) return true;
+  if (std::freopen("/dev/null", "w", stdout) == nullptr) throw ballast::Error("cannot open /dev/null");
+  return false;
 }

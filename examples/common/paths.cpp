@@ -1,13 +1,11 @@
 #include "paths.h"
 
-#include <ballast/core/dist/world.h>
 #include <ballast/core/error.h>
 #include <ballast/core/files.h>
 
 #include <nlohmann/json.hpp>
 #include <sys/stat.h>
 
-#include <cstdio>
 #include <filesystem>
 #include <map>
 
@@ -80,10 +78,4 @@ void check_utf8(const std::vector<std::string>& names) {
   throw Error("expected names in UTF-8, got " + first +
               (count > 1 ? " and " + std::to_string(count - 1) + " more" : "") +
               " in another encoding; rename them, for instance with convmv");
-}
-
-bool silence_unless_leader() {
-  if (world()->rank() == 0) return true;
-  if (std::freopen("/dev/null", "w", stdout) == nullptr) throw Error("cannot open /dev/null");
-  return false;
 }

@@ -20,6 +20,3 @@ void check_outputs(const UsedPaths& outputs, const UsedPaths& inputs);
 bool is_utf8(const std::string& text);
 // Throws with the first of the names that is not UTF-8, which the metadata of a file must be.
 void check_utf8(const std::vector<std::string>& names);
-
-// Under mpirun, only rank 0 prints and writes. This says whether that is us, and silences the others.
-bool silence_unless_leader();

@@ -61,8 +61,8 @@ void check_job(const Job& job, const TrainFlags& flags, const RunSettings& setti
   check_same_settings(flags.checkpoint, flags.saved, settings);
   if (is_version_1(flags.saved)) {
     note(flags.checkpoint +
-         " records only --epochs, --batch, --lr and --seed. Other flags take effect as they "
-         "are now, but for the weights, which are the checkpoint's");
+         " records only --epochs, --batch, --lr, --weight-decay and --seed. "
+         "Other flags take effect as they are now, but for the weights, which are the checkpoint's");
   }
   if (flags.skip_check || flags.resume) return;
   const auto whole = [](const Images& images) {

@@ -42,7 +42,7 @@ std::pair<PathPairs, PathPairs> find_pairs(const std::string& data, std::string&
 
 Image read_mask(const std::string& path, const Image& image, Labels labels) {
   Image mask = read_labels(path, labels);
-  if (size_text(mask) != size_text(image))
+  if (mask.size != image.size)
     throw Error(path + ": expected its image's size, " + size_text(image) + ", got " + size_text(mask));
   return mask;
 }

@@ -1,5 +1,6 @@
 #include <ballast/autograd/compare.h>
 #include <ballast/autograd/optim/detail/joint_step.h>
+#include <ballast/core/detail/tensor_lists.h>
 #include <ballast/core/no_grad.h>
 #include <ballast/core/ops/gradients.h>
 #include <ballast/core/runtime/tensor_impl.h>
@@ -8,25 +9,17 @@
 
 #include <cmath>
 #include <map>
+#include <set>
 
 namespace ballast::detail {
-namespace {
-
-Tensors without_names(const NamedTensors& named) {
-  Tensors tensors;
-  for (const auto& [name, x] : named) tensors.push_back(x);
-  return tensors;
-}
-
-}  // namespace
 
 BufferUndo::BufferUndo(Module& module) : module_(&module), buffers_(module.named_buffers()) {
-  size_t moments = 0;
+  std::set<const Module*> norms;  // a shared one is visited more than once
   module.for_each_module([&](const std::string&, Module& child) {
     const auto* norm = dynamic_cast<BatchNormBase*>(&child);
-    if (norm != nullptr && norm->running_mean.defined()) moments += 3;
+    if (norm != nullptr && norm->running_mean.defined()) norms.insert(norm);
   });
-  handles_may_change_ = moments != buffers_.size();
+  handles_may_change_ = 3 * norms.size() != buffers_.size();
   for (const auto& [name, x] : buffers_) {
     at_step_.push_back(empty_like(x));
     at_pass_.push_back(empty_like(x));

@@ -11,7 +11,9 @@
 #include <zlib.h>
 
 #include <algorithm>
+#include <locale>
 #include <set>
+#include <sstream>
 
 namespace ballast {
 
@@ -27,14 +29,17 @@ constexpr const char* kPlansKey = "ballast.plans";
 constexpr const char* kRootsKey = ".roots";
 
 // Of the names, shapes and bytes of tensors on the host, in the order of their names, and then of the plans.
-std::string checksum(const std::map<std::string, Tensor>& tensors, const std::string& plans) {
+std::string checksum(const std::map<std::string, Tensor>& tensors, const std::string& plans,
+                     const std::locale& locale = std::locale::classic()) {
   uLong crc = 0;
   const auto add = [&](const void* data, size_t bytes) {
     if (bytes > 0) crc = crc32_z(crc, static_cast<const Bytef*>(data), bytes);
   };
   for (const auto& [name, x] : tensors) {
-    const std::string title = text(name, " ", x.dtype(), " ", x.shape());
-    add(title.data(), title.size());
+    std::ostringstream title;
+    title.imbue(locale);
+    title << name << ' ' << x.dtype() << ' ' << x.shape();
+    add(title.view().data(), title.view().size());
     add(read_bytes(x), x.nbytes());
   }
   add(plans.data(), plans.size());
@@ -137,7 +142,11 @@ void Checkpoint::load(const std::string& path) const {
          "expected a checkpoint, got other tensors; load() reads plain weights");
   expect(file.metadata[kCheckpointVersionKey] == kCheckpointVersion, op, "expected checkpoint version ",
          kCheckpointVersion, ", got ", file.metadata[kCheckpointVersionKey], "; it needs a newer Ballast");
-  expect(file.metadata[kChecksumKey] == checksum(file.tensors, file.metadata[kPlansKey]), op,
+  const auto matches = [&](const std::locale& locale) {
+    return file.metadata[kChecksumKey] == checksum(file.tensors, file.metadata[kPlansKey], locale);
+  };
+  // Version 0.1.0 printed the sizes in the program's locale.
+  expect(matches(std::locale::classic()) || matches(std::locale()), op,
          "it is damaged: its checksum is wrong");
 
   if (const auto roots = file.tensors.extract(kRootsKey)) {

@@ -122,7 +122,7 @@ void write_model(const OnnxGraph& graph, const std::string& path, const OnnxOpti
   for (onnx::TensorProto& out : *model.mutable_graph()->mutable_initializer()) {
     const Tensor& x = graph.initializers[on_host.size()].second;
     on_host.push_back(x.to({x.dtype(), Device::CPU, Layout::ChannelsFirst}));
-    const std::string_view bytes(static_cast<const char*>(read_bytes(on_host.back())), x.nbytes());
+    const std::string_view bytes = bytes_of(on_host.back());
     if (!external || x.nbytes() < kSmall) {
       out.set_raw_data(std::string(bytes));
       on_host.back() = {};

@@ -46,12 +46,7 @@ void warn_of_scales(Module& root, const std::map<std::string, Tensor>& loaded, c
   }
 }
 
-bool same_values(const Tensor& a, const Tensor& b) {
-  const auto bytes = [](const Tensor& x) {
-    return std::string_view(static_cast<const char*>(read_bytes(x)), x.nbytes());
-  };
-  return a.is(b) || bytes(a) == bytes(b);
-}
+bool same_values(const Tensor& a, const Tensor& b) { return a.is(b) || bytes_of(a) == bytes_of(b); }
 
 // One of the module's tensors, and a stored one that fits it.
 struct Pairing {

@@ -1,6 +1,5 @@
 #include <ballast/autograd/arithmetic.h>
 #include <ballast/autograd/pool.h>
-#include <ballast/autograd/tape.h>
 #include <ballast/core/detail/check.h>
 #include <ballast/core/random.h>
 #include <ballast/layers/fold.h>

@@ -55,6 +55,15 @@ DEVICE_TEST("elementwise ops give their formulas") {
   CHECK_ERROR(exp(Tensor()), "exp", "undefined");
 }
 
+DEVICE_TEST("a reduction over no axes gives a copy") {
+  const std::vector<int> none;
+  for (const DType dtype : {DType::Float32, DType::Int64}) {
+    const Tensor x = ones({2}, {dtype, device});
+    for (const Tensor& y : {sum(x, none), max(x, none), min(x, none, true)}) y.fill_(5);
+    CHECK(near(x, {1, 1}));
+  }
+}
+
 DEVICE_TEST("reductions follow logical axes") {
   for (const Layout layout : kLayouts) {
     const Tensor x = Maker{device}({2, 2, 3}, {1, 2, 3, 4, 9, 6, 7, 7, 0, 1, NAN, 5}).to(layout);

@@ -232,6 +232,28 @@ DEVICE_TEST("recomputation starts from a layer's own running state, and updates 
   }
 }
 
+DEVICE_TEST("a skipped step undoes reassigned buffers beside a norm that is used twice") {
+  struct Net : Module {
+    Tensor forward(const Tensor& x) override { return norm(c(b(a(norm(x))))); }
+    void members(Members& list) override {
+      list.module("first", norm);
+      list.module("second", norm);
+      list.module("a", a);
+      list.module("b", b);
+      list.module("c", c);
+    }
+    SpatialBN norm{1};
+    Growing a{Growing::kAssign}, b{Growing::kAssign}, c{Growing::kAssign};
+  } net;
+  net.to(device);
+  SGD sgd(net.parameters());
+  MixedPrecision amp(net, DType::Float16, {.init_scale = 1 << 30});
+  Tape tape;
+  tape.backward(amp.scale(sum(amp(Maker{device, DType::Float32}.column({1, 2, 6})))));
+  amp.step({sgd});
+  CHECK(near(net.a.buffer, {2}));
+}
+
 DEVICE_TEST("gradcheck, summary, a skipped step and a checkpoint keep a layer's own running state") {
   const ScratchFolder folder;
   const Tensor x = Maker{device, DType::Float32}.vector({1});

@@ -1,5 +1,7 @@
 #include <ballast/ballast.h>
 
+#include <locale>
+
 #include "support.h"
 
 namespace {
@@ -174,6 +176,23 @@ DEVICE_TEST("five steps, a checkpoint and five more in new objects give the bits
 }
 
 // Never write this file again: users have such files.
+TEST_CASE("a checkpoint and a message do not depend on the program's locale") {
+  struct Grouping : std::numpunct<char> {
+    std::string do_grouping() const override { return "\3"; }
+  };
+  const ScratchFolder folder;
+  SpatialBN bn(1000);
+  Checkpoint checkpoint;
+  checkpoint.add("bn", bn);
+  const std::locale before = std::locale::global(std::locale(std::locale(), new Grouping));
+  checkpoint.save(folder / "c");
+  CHECK_ERROR(zeros({1000}).reshape({3}), "reshape", "[1000]");
+  std::locale::global(before);
+  bn.running_mean.fill_(1);
+  checkpoint.load(folder / "c");
+  CHECK(sum(bn.running_mean).item() == 0);
+}
+
 DEVICE_TEST("a checkpoint of format version 1 opens whole, and its run goes on") {
   const std::string path = BALLAST_FIXTURES "/checkpoint-1.safetensors";
   Run run(device, 0.5);

@@ -1,7 +1,6 @@
 #include "photographs.h"
 
 #include <ballast/core/data/transforms.h>
-#include <ballast/core/error.h>
 #include <ballast/core/files.h>
 
 #include <algorithm>

@@ -29,6 +29,7 @@ void bench_sizes(Bench& bench) {
   for (const auto& [sizes, first, end] :
        {std::tuple("first", 0, 1), {"new", 1, kSizes}, {"known", 0, kSizes}}) {
     const auto [median, longest] = visit_sizes(first, end);
+    if (!bench.wants(sizes)) continue;
     bench.table.row({sizes, fixed(median), fixed(longest),
                      std::to_string(memory_stats(bench.device).peak >> 20), std::to_string(reserved >> 20)});
   }

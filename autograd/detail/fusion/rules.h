@@ -29,7 +29,7 @@ Tensor fuse_sum(const Tensor& x, const Shape& kept, double scale);
 Tensors pieces_to_convolve(const Tensor& x, const Shape& y, int64_t groups);
 
 // What a convolution saves for its weight's gradient: x, or a deferred copy of it. Call it before x is read.
-Tensor input_to_save(const Tensor& x, bool widens = false);
+Tensor input_to_save(const Tensor& x, bool widens);
 
 // Leaves a convolution's y, which has no memory yet, to a max pool that may follow. Returns whether it has.
 bool defer_for_pool(const Convolution& problem);

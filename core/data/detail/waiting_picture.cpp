@@ -43,7 +43,7 @@ PictureLevels::PictureLevels(const ImageToTensor& transform, ImageMode image_mod
   for (size_t i = 0; i < ramp.pixels.size(); ++i) ramp.pixels[i] = static_cast<uint8_t>(i / channels);
   const Tensor values = applied_to(ramp);
   dtype = values.dtype();
-  table.assign(static_cast<const char*>(read_bytes(values)), values.nbytes());
+  table = bytes_of(values);
 }
 
 WaitingPicture::WaitingPicture(std::string op, std::string file, const PlainJpeg& header,

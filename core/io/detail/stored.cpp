@@ -205,9 +205,7 @@ TensorFile read_all(const StoredFile& file) {
   return contents;
 }
 
-std::string_view OutgoingTensor::bytes() const {
-  return {static_cast<const char*>(read_bytes(memory)), static_cast<size_t>(memory.nbytes())};
-}
+std::string_view OutgoingTensor::bytes() const { return bytes_of(memory); }
 
 std::vector<OutgoingTensor> read_for_writing(const StoredFile& file, std::string_view ElementType::*column) {
   std::vector<TensorRequest> requests;

@@ -1,9 +1,9 @@
+#include <ballast/core/base/strings.h>
 #include <ballast/core/detail/check.h>
 #include <ballast/core/io/detail/torch_objects.h>
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <cstring>
 #include <set>
 #include <unordered_set>
@@ -319,7 +319,6 @@ class TensorWalk {
 
   void note_metadata(const std::string& key, const PickleValue& value) {
     constexpr size_t kLongestText = 1 << 16;
-    std::array<char, 32> digits{};
     std::string shown;
     if (value.kind == Kind::Text && value.text.size() <= kLongestText) {
       shown = value.text;
@@ -328,8 +327,7 @@ class TensorWalk {
     } else if (value.kind == Kind::Integer) {
       shown = std::to_string(value.integer);
     } else if (value.kind == Kind::Real) {
-      shown.assign(digits.data(),
-                   std::to_chars(digits.data(), digits.data() + digits.size(), value.real).ptr);
+      shown = exact_text(value.real);
     } else {
       return;
     }

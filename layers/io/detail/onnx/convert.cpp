@@ -160,7 +160,7 @@ class Converter {
   std::vector<std::pair<Series, std::string>> size_names_;
 };
 
-// While it lives, the module is in inference mode and nothing is recorded. Random numbers are taken back.
+// Puts the module in inference mode, and records nothing. during() restores its modes and the random state.
 class Inference {
  public:
   Inference(Module& module, const Tensors& examples) : modes_(module) {

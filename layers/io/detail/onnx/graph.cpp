@@ -37,7 +37,7 @@ Wire OnnxGraph::initializer(const std::string& wanted, const Tensor& values) {
 
 Wire OnnxGraph::stored_once(const Tensor& values) {
   std::string key = describe(values);
-  if (values.numel() > 0) key.append(static_cast<const char*>(read_bytes(values)), values.nbytes());
+  key += bytes_of(values);
   Wire& wire = constants_[key];
   if (!wire) wire = initializer("/constant", values);
   return wire;

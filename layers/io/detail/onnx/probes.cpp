@@ -117,8 +117,7 @@ void Probes::keep(Trace trace, std::string description) {
   expect(trace.problem.empty(), kExport, trace.problem);
   for (TracedValue& value : trace.values) {
     if (!value.constant.defined() || !value.key.empty()) continue;
-    const std::string_view bytes(static_cast<const char*>(read_bytes(value.constant)),
-                                 value.constant.nbytes());
+    const std::string_view bytes = bytes_of(value.constant);
     value.constant = constants_.try_emplace({describe(value.constant), bytes}, value.constant).first->second;
   }
   traces_.push_back(std::move(trace));
