@@ -36,8 +36,9 @@ struct WarpTeam {
       unsigned at[sizeof(V) / 4];
     };
     const unsigned members = (~0U >> (kWarp - size)) << (threadIdx.x % kWarp - rank);
-#pragma unroll 1
-    for (int distance = size / 2; distance > 0; distance /= 2) {
+#pragma unroll
+    for (int distance = kWarp / 2; distance > 0; distance /= 2) {
+      if (distance >= size) continue;
       auto words = same_bits<Words>(value);
       for (unsigned& word : words.at) word = __shfl_xor_sync(members, word, distance);
       const V other = same_bits<V>(words);

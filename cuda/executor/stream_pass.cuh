@@ -127,15 +127,21 @@ __global__ void __launch_bounds__(kBlock)
   if (channel >= channels) return;
   const typename Op::Lane lane = op.open(channel);
   const auto* own = partials + channel * Op::kSums * chunks;
-  double totals[Op::kSums] = {};
+  struct Totals {
+    double at[Op::kSums];
+  };
+  Totals totals = {};
 #pragma unroll 8
   for (int chunk = team.rank; chunk < chunks; chunk += team.size) {
 #pragma unroll
-    for (int k = 0; k < Op::kSums; ++k) totals[k] += own[k * chunks + chunk];
+    for (int k = 0; k < Op::kSums; ++k) totals.at[k] += own[k * chunks + chunk];
   }
+  totals = team.reduce(totals, [](Totals a, const Totals& b) {
 #pragma unroll
-  for (double& total : totals) total = team.reduce(total, Plus{});
-  if (team.rank == 0) op.finish(channel, lane, totals);
+    for (int k = 0; k < Op::kSums; ++k) a.at[k] += b.at[k];
+    return a;
+  });
+  if (team.rank == 0) op.finish(channel, lane, totals.at);
 }
 
 template <class Seat, class Op>
