@@ -36,9 +36,8 @@ struct WarpTeam {
       unsigned at[sizeof(V) / 4];
     };
     const unsigned members = (~0U >> (kWarp - size)) << (threadIdx.x % kWarp - rank);
-#pragma unroll
-    for (int distance = kWarp / 2; distance > 0; distance /= 2) {
-      if (distance >= size) continue;
+#pragma unroll 1
+    for (int distance = size / 2; distance > 0; distance /= 2) {
       auto words = same_bits<Words>(value);
       for (unsigned& word : words.at) word = __shfl_xor_sync(members, word, distance);
       const V other = same_bits<V>(words);
