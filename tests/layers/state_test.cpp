@@ -175,7 +175,6 @@ DEVICE_TEST("five steps, a checkpoint and five more in new objects give the bits
   CHECK(alone.at<SpatialBN>(1).num_batches_tracked.item() > 0);
 }
 
-// Never write this file again: users have such files.
 TEST_CASE("a checkpoint and a message do not depend on the program's locale") {
   struct Grouping : std::numpunct<char> {
     std::string do_grouping() const override { return "\3"; }
@@ -193,6 +192,7 @@ TEST_CASE("a checkpoint and a message do not depend on the program's locale") {
   CHECK(sum(bn.running_mean).item() == 0);
 }
 
+// Never write this file again: users have such files.
 DEVICE_TEST("a checkpoint of format version 1 opens whole, and its run goes on") {
   const std::string path = BALLAST_FIXTURES "/checkpoint-1.safetensors";
   Run run(device, 0.5);
