@@ -144,6 +144,9 @@ TEST_CASE("an export works out sizes as the module does, at sizes that it has no
       [](int64_t n, int64_t h, int64_t w) { return n * h * w; },
       [](int64_t, int64_t, int64_t w) { return (w + 31) / 32 * 32; },
       [](int64_t, int64_t, int64_t w) { return (8 - w % 8) % 8; },
+      [](int64_t, int64_t h, int64_t) { return (h + 63) / 64 * 64; },
+      [](int64_t, int64_t h, int64_t) { return (h + 63) / 64; },
+      [](int64_t, int64_t, int64_t w) { return (64 - w % 64) % 64; },
   };
   for (const auto formula : formulas) {
     const auto counted = [formula](const Tensor& x) {
@@ -186,6 +189,28 @@ TEST_CASE("an export refuses what changes with a free axis, and takes it with a 
                       },
                       {randn({2, 3})})
                       ->outputs[0]) == "output: output_size_0 6");
+}
+
+TEST_CASE("an export of a small example sees what changes only at larger sizes") {
+  using X = const Tensor&;
+  const Tensors x{zeros({1, 1, 32, 32})};
+  const auto coarsest = [](X t) { return max_pool2d(t, 1, {.stride = 128}); };
+  CHECK(port_text(graph_of(coarsest, x, {.free_sizes = true})->outputs[0]) ==
+        "output: batch 1 output_size_2 output_size_3");
+  const auto padded = [](X t) { return pad(t, {0, (128 - t.size(3) % 128) % 128}); };
+  CHECK_ERROR(graph_of(padded, x, {.free_sizes = true}), "export_onnx", "no formula");
+  // This one takes only multiples of 16.
+  const auto patches = [](X t) { return t.reshape({-1, t.size(3) / 16, 16}) * (t.size(3) > 128 ? 2 : 3); };
+  CHECK_ERROR(graph_of(patches, {zeros({1, 32, 1, 32})}, {.dynamic_axes = {{"input", {{3, "width"}}}}}),
+              "export_onnx", "no formula");
+}
+
+TEST_CASE("an export refuses a result that depends on an earlier input") {
+  for (const bool free_batch : {false, true}) {
+    Tensor last = zeros({1, 3});
+    const auto change = [&](const Tensor& x) { return x - std::exchange(last, x.rows(0, 1)); };
+    CHECK_ERROR(graph_of(change, {randn({1, 3})}, {.free_batch = free_batch}), "export_onnx", "another tensor");
+  }
 }
 
 TEST_CASE("an export keeps an op that the module leaves out where it would change nothing") {

@@ -11,6 +11,9 @@
 namespace ballast::detail::exporter {
 namespace {
 
+// A size that is rounded to a multiple of this, or divided by it, looks constant until the axis is longer.
+constexpr int64_t kLongestPeriod = 128;
+
 // Values like those of `x`, so that labels stay labels and probabilities stay probabilities.
 Tensor resized(Tensor x, int axis, int64_t size) {
   while (x.size(axis) < size) x = concat({x, x}, axis);
@@ -58,12 +61,18 @@ Probes::Probes(Module& module, Tensors examples, std::vector<FreeAxis> axes)
     expect(taken_[axis].size() >= 3, kExport, "cannot leave the axis '", axes_[axis].name,
            "' free, since the module takes too few other sizes than ", size,
            "; keep it fixed, with free_batch, free_sizes or dynamic_axes. ", last_failure_);
-    if (axes_[axis].is_batch) usual_[axis] = std::ranges::min(taken_[axis]);
+    if (axes_[axis].is_batch) {
+      usual_[axis] = std::ranges::min(taken_[axis]);
+    } else if (std::ranges::max(taken_[axis]) <= kLongestPeriod) {
+      vary(axis, {kLongestPeriod + 5, (kLongestPeriod / size + 1) * size}, taken_[axis].size() + 1);
+    }
   }
   // All axes at once. With none, it is the values alone that change.
   Sizes together;
   for (size_t axis = 0; axis < axes_.size(); ++axis) together.push_back(taken_[axis][1 + (axis + 1) % 2]);
   if (axes_.size() != 1) try_sizes(together);
+  // What a module keeps of one input, outside its state, shows only in the pass after it.
+  if (axes_.empty()) try_sizes(together);
   // Code that crops or pads each axis only where it must does all of that here.
   if (std::ranges::count(axes_, false, &FreeAxis::is_batch) < 2) return;
   for (const int64_t excess : {1, 31}) {
