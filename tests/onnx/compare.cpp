@@ -1,6 +1,8 @@
 // Ballast's side of tools/compare/onnx_export.py. For each case of a group it writes FOLDER/NUMBER.onnx, and
 // NUMBER.tensors with the inputs and outputs of a few runs, as "RUN.input.PLACE" and "RUN.output.PLACE".
 #define DOCTEST_CONFIG_IMPLEMENT  // the table of op cases includes it
+#include <ballast/core/detail/repetition.h>
+
 #include <iostream>
 
 #include "onnx/op_exports.h"
@@ -75,11 +77,14 @@ class CaseWriter {
   static bool add_run(TensorFile& file, Module& module, const Tensors& inputs, int run) {
     Tensors outputs;
     for (const Tensor& x : inputs) outputs.push_back(x.clone());
+    const auto random_state = [] { return detail::random_state(Device::CPU).to_vector<int64_t>(); };
+    const std::vector<int64_t> before = random_state();
     try {
       outputs = module.call(outputs);
     } catch (const Error&) {
       return false;
     }
+    if (random_state() != before) file.metadata["random"] = "yes";
     const auto add = [&](const char* kind, const Tensors& all) {
       for (size_t i = 0; i < all.size(); ++i)
         file.tensors[std::to_string(run) + kind + std::to_string(i)] = all[i];

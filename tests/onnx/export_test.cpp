@@ -209,7 +209,8 @@ TEST_CASE("an export refuses a result that depends on an earlier input") {
   for (const bool free_batch : {false, true}) {
     Tensor last = zeros({1, 3});
     const auto change = [&](const Tensor& x) { return x - std::exchange(last, x.rows(0, 1)); };
-    CHECK_ERROR(graph_of(change, {randn({1, 3})}, {.free_batch = free_batch}), "export_onnx", "another tensor");
+    CHECK_ERROR(graph_of(change, {randn({1, 3})}, {.free_batch = free_batch}), "export_onnx",
+                "another tensor");
   }
 }
 

@@ -76,7 +76,7 @@ def make_call(row: Row, device: str, function: Callable[[str, Tensors], torch.Te
 
 
 def microseconds(row: Row, device: str, compiled: bool) -> float:
-    """By ballast-bench's method: sets of tensors in turn, replayed from a graph on a GPU, and the median of 15."""
+    """Sets of tensors in turn, replayed from a graph on a GPU, and the median of 15 times by the host's clock."""
     torch.compiler.reset()
     function = torch.compile(forward, dynamic=False) if compiled else forward
     size = math.prod(int(n) for n in row["shape"].split("x")) * TYPES[row["dtype"]].itemsize

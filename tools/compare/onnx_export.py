@@ -13,7 +13,6 @@ import onnxruntime
 from safetensors import safe_open
 
 LIMITS = {"ops": 1e-4, "half": 2e-2, "models": 1e-4, "graphs": 1e-4}
-RANDOM_NODES = {"Dropout", "RandomNormalLike", "RandomUniformLike"}
 
 
 def distance(theirs: np.ndarray, ours: np.ndarray, random: bool) -> float:
@@ -36,8 +35,8 @@ def worst_error(model: Path, tensors: dict[str, np.ndarray], metadata: dict[str,
     session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
     if session.get_modelmeta().custom_metadata_map != {"name": metadata["name"]}:
         raise ValueError("the metadata differs")
-    # Of a graph that draws random numbers, only the shapes and types can be compared.
-    random = any(node.op_type in RANDOM_NODES for node in onnx.load(model, load_external_data=False).graph.node)
+    # Of a module that draws random numbers, only the shapes and types can be compared.
+    random = "random" in metadata
     errors = []
     for run in range(int(metadata["runs"])):
         inputs = {port.name: tensors[f"{run}.input.{i}"] for i, port in enumerate(session.get_inputs())}
@@ -80,6 +79,8 @@ def main() -> None:
     parser.add_argument("--draws", type=int, default=3, help="how many random shapes for each op")
     parser.add_argument("--verbose", action="store_true", help="also list the cases that pass")
     flags = parser.parse_args()
+    if min(flags.graphs, flags.draws) < 1:
+        parser.error(f"expected one case or more, got {min(flags.graphs, flags.draws)}")
     onnxruntime.set_default_logger_severity(4)
     program = flags.programs / "ballast-compare-onnx"
     counts = {group: flags.graphs if group == "graphs" else flags.draws for group in flags.only}

@@ -70,13 +70,13 @@ class Peer:
         self.rows = list(csv.DictReader(path.read_text().splitlines())) if path and path.exists() else []
 
     def figures(self, key: Row, measure: Callable[[], Row]) -> Row:
-        """Calls `measure` unless the file has a row with these cells, taken on this device."""
-        key = key | {"device": self.device}
+        """Calls `measure` unless the file has a row with these cells, taken on this device with this PyTorch."""
+        key = key | {"device": self.device, "pytorch": torch.__version__}
         for row in self.rows:
             if key.items() <= row.items():
                 return row
         with torch.cuda.stream(side_stream()):
-            self.rows.append(key | {"pytorch": torch.__version__} | measure())
+            self.rows.append(key | measure())
         torch.cuda.empty_cache()
         if self.path:
             with self.path.open("w", newline="") as file:

@@ -38,7 +38,7 @@ void serve_logits(const std::string& name, const std::string& folder) {
   net.eval();
   const Tensor x = load_tensor(folder + "/x.npy");
   for (std::string line; std::getline(std::cin, line);) {
-    for (const Tensor& parameter : net.parameters()) parameter.fill_(0);
+    for (const auto& entry : net.state()) entry.second.fill_(0);
     const size_t tab = line.find('\t');
     try {
       load(net, line.substr(0, tab), {.entry = tab == std::string::npos ? "" : line.substr(tab + 1)});
