@@ -29,7 +29,9 @@ def enter(description: str | None) -> None:
     if not library.exists():
         sys.exit(f"expected Python's shared library at {library}; on Debian, install libpython3-dev")
     # A Python from conda finds its own libraries through its executable, which the program replaces.
-    folders = os.pathsep.join(filter(None, [str(library.parent), os.environ.get("LD_LIBRARY_PATH")]))
+    # The process can hold only one NCCL, and PyTorch fails with one that is older than its own.
+    nccl = Path(torch.__file__).parents[1] / "nvidia/nccl/lib"
+    folders = os.pathsep.join(filter(None, [str(library.parent), str(nccl), os.environ.get("LD_LIBRARY_PATH")]))
     os.execve(program, [program, library, sys.executable, "-B", *sys.argv], os.environ | {"LD_LIBRARY_PATH": folders})
 
 

@@ -176,7 +176,10 @@ def forms(net: torch.nn.Module) -> Iterator[tuple[str, Writer]]:
     yield "ema.pth", saved({"model": changed(state, torch.zeros_like), "model_ema": averaged})
     yield "whole-model.pth", saved(net)
     yield "old-whole-model.pth", saved({"net": torch.nn.DataParallel(net)}, **old)
-    yield "torchscript.pt", lambda path: torch.jit.script(net).save(path)
+    if hasattr(torch.jit, "script"):
+        yield "torchscript.pt", lambda path: torch.jit.script(net).save(path)
+    else:
+        print(f"skip torchscript.pt: PyTorch {torch.__version__} cannot write one")
     yield "arrays.pkl", lambda path: path.write_bytes(pickle.dumps({"model": arrays}, 5))
     yield "arrays.npz", lambda path: np.savez(path, **arrays)
     turned = {key: x.astype(x.dtype.newbyteorder(">"), order="F") for key, x in arrays.items()}

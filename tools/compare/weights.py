@@ -100,9 +100,8 @@ def check_types(programs: Path, folder: Path) -> Rows:
     state = every_type() | {"scalar": torch.tensor(1.5), "é/empty": torch.zeros(0, 3)}
     state |= {"expanded": torch.arange(3.0).expand(4, 3), "large": strided(torch.randn(70, 90, 110))}
     state |= {"complex": torch.randn(3, dtype=torch.complex64)}
-    for name, dtype in vars(torch).items():
-        if name.startswith("float8_"):
-            state[f"all {name}"] = torch.arange(256, dtype=torch.uint8).view(dtype)
+    for name in ("e4m3fn", "e5m2", "e4m3fnuz", "e5m2fnuz", "e8m0fnu"):
+        state[f"all {name}"] = torch.arange(256, dtype=torch.uint8).view(getattr(torch, f"float8_{name}"))
     torch.save(state, source := folder / "types.pth")
     converted = convert(programs, source, folder / "types.safetensors")
     yield identical(load_file(converted), state), "every type, from .pth to safetensors"

@@ -94,7 +94,8 @@ def _(d: Draw) -> Result:
 @row("clamp")
 def _(d: Draw) -> Result:
     x = d.data("x", (d.integers if d.chance(0.3) else quarters)(d.shape()))
-    return x.clamp(d.set("min", d.choice([None, 0, 1])), d.set("max", d.randint(2, 5)))
+    y = x.clamp(d.set("min", d.choice([None, 0, 1])), d.set("max", d.randint(2, 5)))
+    return x.where(y == x, y)  # PyTorch's versions differ on whether the gradient passes on a bound
 
 
 @row("where")
