@@ -44,7 +44,6 @@ install_dependencies() {
   command -v ninja >/dev/null || packages+=(ninja-build)
   command -v python3 >/dev/null || packages+=(python3)
   install_packages "${packages[@]}"
-  install_nvjpeg
 }
 
 # A CUDA Toolkit 13 that was put together from parts may lack nvJPEG. NVIDIA's own package then goes into the cache, and
@@ -74,6 +73,7 @@ build_preset() {
 build_ballast() {
   install_dependencies
   if [[ ! -f $build/build.ninja && ! -f $build/Makefile ]]; then
+    install_nvjpeg
     # shellcheck disable=SC2086  # a list of flags
     cmake -S "$root" -B "$build" -G Ninja ${BALLAST_CMAKE_FLAGS:-} >&2
   fi
