@@ -1,6 +1,5 @@
 """Times PyTorch, eager and compiled, on the rows of `ballast-bench layers`, and writes a table and a chart."""
 
-import argparse
 import csv
 import math
 import statistics
@@ -9,11 +8,11 @@ from pathlib import Path
 
 import torch
 import torch.nn.functional as F
-from bench import Row, median_seconds, run_bench
+from bench import Row, run_bench
 from chart import bar_chart
+from times import TYPES, device_parser, replay_us, side_stream
 
 Tensors = dict[str, torch.Tensor]
-TYPES = {"f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32}
 
 
 def norm_by_sample(op: str, x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor) -> torch.Tensor:
@@ -76,7 +75,7 @@ def make_call(row: Row, device: str, function: Callable[[str, Tensors], torch.Te
 
 
 def microseconds(row: Row, device: str, compiled: bool) -> float:
-    """Sets of tensors in turn, replayed from a graph on a GPU, and the median of 15 times by the host's clock."""
+    """The time of one call, among calls on enough sets of tensors to defeat the cache."""
     torch.compiler.reset()
     function = torch.compile(forward, dynamic=False) if compiled else forward
     size = math.prod(int(n) for n in row["shape"].split("x")) * TYPES[row["dtype"]].itemsize
@@ -90,20 +89,12 @@ def microseconds(row: Row, device: str, compiled: bool) -> float:
             results[i] = call()
 
     step()
-    if device == "cpu":
-        return 1e6 * median_seconds(step) / len(calls)
     results[:] = [None] * len(calls)
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        step()
-    return 1e6 * median_seconds(lambda: (graph.replay(), torch.cuda.synchronize())) / len(calls)
+    return replay_us(step, device, 15) / len(calls)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("programs", type=Path)
-    parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu", choices=["cpu", "cuda"])
-    parser.add_argument("--filter", default="", help="only the rows that hold this text")
+    parser = device_parser(__doc__)
     parser.add_argument("--eager", action="store_true", help="leave out torch.compile")
     parser.add_argument("--out", default="layers", help="writes OUT.csv and OUT.svg")
     flags = parser.parse_args()
@@ -134,5 +125,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    with torch.cuda.stream(torch.cuda.Stream() if torch.cuda.is_available() else None):  # graphs need a side stream
+    with torch.cuda.stream(side_stream()):
         main()

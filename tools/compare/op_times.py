@@ -7,9 +7,8 @@ from collections.abc import Callable
 import torch
 import torch.nn.functional as F
 from bench import Row
-from times import Peer, make_parser, replay_us, run_ballast, summarize
+from times import TYPES, Peer, make_parser, replay_us, run_ballast, summarize
 
-TYPES = {"f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32}
 ARITHMETIC = {"add": operator.add, "subtract": operator.sub, "multiply": operator.mul, "divide": operator.truediv}
 DESCRIPTION = ("op", "shapes", "dtype", "layout", "args", "sets")
 

@@ -1,4 +1,4 @@
-"""What the comparisons of networks and of ops share: flags, PyTorch's clock, its saved times and the report."""
+"""What the comparisons of times share: flags, PyTorch's clock, its saved times and the report."""
 
 import argparse
 import csv
@@ -11,6 +11,8 @@ from pathlib import Path
 
 import torch
 from bench import Row, bench_output
+
+TYPES = {"f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32}
 
 
 def device_parser(description: str | None) -> argparse.ArgumentParser:
