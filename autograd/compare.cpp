@@ -23,7 +23,8 @@ IntegerFormula integer_formula(Relation relation) {
 // difference of two near numbers is exact.
 Tensor exact_gap(const Tensor& whole, const Tensor& real) {
   const Tensor x = whole.to(DType::Int64);
-  const Tensor near = x.to(DType::Float64).to(DType::Int64);
+  constexpr double kLastBelow = 0x1p63 - 1024;  // 2^63 itself is no int64
+  const Tensor near = clamp(x.to(DType::Float64), -INFINITY, kLastBelow).to(DType::Int64);
   expect_matches("compare", "an operand beside integers", real, real.shape(), DType::Float64, x.device());
   broadcast_shapes("compare", x.shape(), real.shape());
   return near.to(DType::Float64) - real.detach() + (x - near).to(DType::Float64);

@@ -36,18 +36,22 @@ struct CountUp {
 #include <ballast/core/kernels/transpose.h>
 #include <ballast/core/kernels/words.h>
 
+#include <limits>
+
 namespace ballast::detail {
 
 template <class To>
 struct Conversion {
+  using Range = std::numeric_limits<std::conditional_t<std::is_integral_v<To>, To, int>>;
+  static constexpr auto kLowest = Range::min(), kHighest = Range::max();
+
   template <class From>
   BALLAST_INLINE To operator()(From value, From /*unused*/) const {
     if constexpr (std::is_integral_v<To> && !std::is_integral_v<From>) {
       // Out of range, a cast is undefined and differs between devices. Saturate, and take NaN as 0.
-      constexpr double kHigh = sizeof(To) == 1 ? 255.0 : sizeof(To) == 4 ? 0x1p31 - 1 : 0x1p63 - 1024;
-      constexpr double kLow = sizeof(To) == 1 ? 0.0 : sizeof(To) == 4 ? -0x1p31 : -0x1p63;
       const double wide = widen(value);
-      return wide == wide ? static_cast<To>(lesser(greater(wide, kLow), kHigh)) : To{0};
+      if (wide >= static_cast<double>(kHighest)) return kHighest;
+      return wide == wide ? static_cast<To>(greater(wide, static_cast<double>(kLowest))) : To{0};
     } else {
       return convert<To>(value);
     }

@@ -22,6 +22,19 @@ bool has_mask(const Tensor& x, const Wholes& values) { return has_wholes(x, valu
 
 }  // namespace
 
+DEVICE_TEST("a conversion to an integer type truncates, saturates, and takes NaN as 0") {
+  for (const DType dtype : kWideTypes) {
+    const Tensor x =
+        Maker{device, dtype}.vector({-INFINITY, -0x1p63, -1.5, NAN, 254.5, 0x1p31, 0x1p63, INFINITY});
+    CHECK(has_wholes(x.to(DType::Int64),
+                     {INT64_MIN, INT64_MIN, -1, 0, 254, int64_t{1} << 31, INT64_MAX, INT64_MAX}));
+    CHECK(has_wholes(x.to(DType::Int32), {INT32_MIN, INT32_MIN, -1, 0, 254, INT32_MAX, INT32_MAX, INT32_MAX},
+                     DType::Int32));
+    CHECK(has_mask(x.to(DType::UInt8), {0, 0, 0, 0, 254, 255, 255, 255}));
+  }
+  CHECK(has_wholes(Maker{device}.vector({0x1p63 - 1024}).to(DType::Int64), {INT64_MAX - 1023}));
+}
+
 TEST_CASE("from_values takes floats, integers and bools, and item_as reads them back") {
   CHECK(has_wholes(from_values<int64_t>({2}, {kOdd, INT64_MIN}), {kOdd, INT64_MIN}));
   CHECK(has_wholes(from_values({2}, std::vector<int>{-1, 7}), {-1, 7}));
