@@ -1,7 +1,7 @@
 #include <ballast/autograd/detail/labels.h>
 #include <ballast/autograd/metrics.h>
 #include <ballast/autograd/reduce.h>
-#include <ballast/core/ops/loss.h>
+#include <ballast/core/ops/confusion.h>
 #include <ballast/core/runtime/faults.h>
 
 #include <cmath>

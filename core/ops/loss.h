@@ -43,15 +43,6 @@ struct CrossEntropyBackward {
   void run() const;
 };
 
-// Adds 1 to counts[label, prediction] for each sample. All three are int64.
-struct CountPairs {
-  Tensor counts, labels, predictions;
-  int64_t ignored;
-
-  template <class Exec>
-  void run() const;
-};
-
 }  // namespace ballast::detail
 
 #ifdef BALLAST_KERNELS
@@ -93,7 +84,13 @@ struct Targets {
 template <class T>
 struct LogitTotals {
   Partition<Wide<T>> partition;
-  Wide<T> gaps;  // with smoothing: the sum of weight * (a reference - logit)
+  // With smoothing: the sums of the classes' common targets, and of target * (the largest logit - logit). No
+  // term is negative, so nothing cancels, however large the logits are.
+  Wide<T> mass, gaps;
+
+  BALLAST_INLINE Wide<T> gaps_from(Wide<T> largest) const {
+    return mass != 0 ? gaps + mass * (largest - partition.largest) : gaps;
+  }
 };
 
 template <class T>
@@ -103,8 +100,6 @@ struct SampleLoss : VectorOp<T, 1, LogitTotals<T>, false> {
   struct Lane {
     int64_t label;
     A logit;  // of the label
-    // Gaps from one of the logits do not cancel, however large they all are.
-    BALLAST_INLINE A reference() const { return logit - logit == 0 ? logit : 0; }
   };
   Targets<A> targets;
   Vectors vectors;
@@ -116,21 +111,26 @@ struct SampleLoss : VectorOp<T, 1, LogitTotals<T>, false> {
     const int64_t label = targets.labels[sample];
     return {label, targets.counts(label) ? widen(this->inputs[0][vectors.at(sample, label)]) : 0};
   }
-  BALLAST_INLINE Total start() const { return {Partition<A>::none(), 0}; }
+  BALLAST_INLINE Total start() const { return {Partition<A>::none(), 0, 0}; }
   template <int N>
-  BALLAST_INLINE void take(const Lane& lane, Total& total, const VectorBatch<A, 1, N>& batch) const {
+  BALLAST_INLINE void take(const Lane& /*lane*/, Total& total, const VectorBatch<A, 1, N>& batch) const {
+    const Total before = total;
     total.partition.add(batch.values[0]);
     if (targets.common_share == 0) return;
-    A part = 0;
+    const A largest = total.partition.largest;
+    A mass = 0, gaps = 0;
     BALLAST_UNROLL
     for (int i = 0; i < N; ++i) {
-      const A weight = i < batch.count ? targets.weight(batch.position(i)) : 0;
-      if (weight != 0) part += weight * (lane.reference() - batch.values[0][i]);  // a logit may be -inf
+      const A target = i < batch.count ? targets.common_share * targets.weight(batch.position(i)) : 0;
+      mass += target;
+      if (target != 0) gaps += target * (largest - batch.values[0][i]);  // a logit may be -inf
     }
-    total.gaps += part;
+    total.mass += mass;
+    total.gaps = before.gaps_from(largest) + gaps;
   }
   BALLAST_INLINE Total merge(const Total& a, const Total& b) const {
-    return {a.partition.merged(b.partition), a.gaps + b.gaps};
+    const Partition<A> both = a.partition.merged(b.partition);
+    return {both, a.mass + b.mass, a.gaps_from(both.largest) + b.gaps_from(both.largest)};
   }
   BALLAST_INLINE void finish(int64_t sample, const Lane& lane, const Total& total) const {
     const A largest = total.partition.largest;
@@ -141,9 +141,7 @@ struct SampleLoss : VectorOp<T, 1, LogitTotals<T>, false> {
     const A weight = counts ? targets.weight(lane.label) : 0;
     const A own = weight * targets.own_share;
     A loss = own != 0 ? own * (log_sum - (lane.logit - largest)) : 0;
-    if (counts && targets.common_share != 0)
-      loss += targets.common_mass() * (log_sum - (lane.reference() - largest)) +
-              targets.common_share * total.gaps;
+    if (counts && targets.common_share != 0) loss += targets.common_mass() * log_sum + total.gaps;
     partition[sample] = largest;
     partition[targets.samples + sample] = log_sum;
     partition[2 * targets.samples + sample] = elementary::expm1(lane.logit - largest - log_sum);
@@ -210,21 +208,6 @@ struct DivideTotals {
   }
 };
 
-struct CountPair {
-  int64_t* counts;
-  const int64_t* labels;
-  const int64_t* predictions;
-  int64_t classes, ignored;
-  Faults* faults;
-
-  BALLAST_INLINE void operator()(int64_t sample) const {
-    const int64_t label = labels[sample];
-    if (label == ignored) return;
-    if (label < 0 || label >= classes) return note_out_of_range(&faults->labels, label, classes);
-    atomic_add(counts + label * classes + predictions[sample], 1);
-  }
-};
-
 template <class Exec>
 void CrossEntropyForward::run() const {
   with_float_type(problem.logits.dtype(), [&]<class T>(T) {
@@ -256,13 +239,6 @@ void CrossEntropyBackward::run() const {
                                                            dloss.rank() > 0,
                                                            read<A>(totals)});
   });
-}
-
-template <class Exec>
-void CountPairs::run() const {
-  Exec::for_each(labels.numel(),
-                 CountPair{write<int64_t>(counts), read<int64_t>(labels), read<int64_t>(predictions),
-                           counts.size(0), ignored, Exec::faults()});
 }
 
 }  // namespace ballast::detail

@@ -1,4 +1,6 @@
 // Tails, kinks, infinities and NaN, against values that are worked out by hand or by the plain formula.
+#include <cfloat>
+
 #include "support.h"
 
 namespace {
@@ -59,6 +61,33 @@ DEVICE_TEST("a confident prediction keeps its small loss and gradient") {
   CHECK(near_relative(mish(tails) / tails, small, 1e-5));
   CHECK(near_relative(binary_cross_entropy_with_logits(-tails, ones_like(tails), {Reduction::None}), small,
                       1e-5));
+}
+
+DEVICE_TEST("label smoothing keeps its digits, whichever logits are huge or masked") {
+  const Maker make{device, DType::Float32};
+  for (const int64_t classes : {3, 50, 5000}) {
+    for (const double masked : {-1e9, double{-FLT_MAX}, double{-INFINITY}}) {
+      for (const double offset : {0.0, 0x1p20}) {
+        // The label's class has no weight, the last has the logit 1 and the others 0.
+        Values logits(classes, offset), weights(classes, 1);
+        logits.back() += 1;
+        logits[1] = masked;
+        weights[1] = 0;
+        const auto others = static_cast<double>(classes - 2);
+        const double expected = 0.1 / (others + 2) * ((others + 1) * std::log(others + M_E) - 1);
+        CrossEntropyOptions options{Reduction::Sum, 0.1};
+        options.weight = make.vector(weights);
+        INFO(classes, " classes, ", masked, ", offset ", offset);
+        CHECK(near_relative(
+            cross_entropy(make({1, classes}, logits), ones({1}, {DType::Int64, device}), options), {expected},
+            1e-5));
+      }
+    }
+  }
+  // The gaps overflow float32 when added up, but their shares do not.
+  CHECK(near_relative(cross_entropy(make({1, 3}, {0, -FLT_MAX, -FLT_MAX}), zeros({1}, {DType::Int64, device}),
+                                    {.label_smoothing = 0.3}),
+                      {0.2 * FLT_MAX}));
 }
 
 DEVICE_TEST("ReLU passes its gradient at NaN, fused or not") {
