@@ -53,10 +53,10 @@ int channels_last_group(int words) {
   return best;
 }
 
-// Finds a tile that fits shared memory: several whole planes, or else some rows of one.
-bool stage_planes(DepthwisePlan& plan, bool rows_divide) {
+// Stages a tile if one fits shared memory: several whole planes, or else some rows of one.
+void stage_planes(DepthwisePlan& plan, bool rows_divide) {
   const int64_t threads = threads_in_band(plan);
-  if (threads > kDepthwiseBlock) return false;
+  if (threads > kDepthwiseBlock) return;
   const int most_bands = kDepthwiseBlock / static_cast<int>(threads);
   const int steps = row_steps(plan);
   int64_t in_bytes = plan.in.word_stride + 16;
@@ -68,7 +68,7 @@ bool stage_planes(DepthwisePlan& plan, bool rows_divide) {
     in_bytes *= planes;
     out_bytes *= planes;
   } else {
-    if (!rows_divide) return false;
+    if (!rows_divide) return;
     planes = 1;
     const Lattice& in = plan.in.rows;
     const Lattice& out = plan.out.rows;
@@ -76,7 +76,8 @@ bool stage_planes(DepthwisePlan& plan, bool rows_divide) {
     const int64_t out_step = out.step.value() * plan.variant.up * out.stride;
     const int64_t halo = (plan.variant.lag() + 1) * in_step;
     const int64_t fitting = (kStagedBytes - halo) / (in_step + out_step);
-    if (fitting < 1) return false;
+    // A single tile stands for whole planes, which do not fit. Wide padding can leave most of a plane unread.
+    if (fitting < 1 || fitting >= steps) return;
     tile_steps = divided_up(steps, divided_up(steps, fitting));
     const int bands = std::min(most_bands, tile_steps);
     tile_steps = divided_up(tile_steps, bands) * bands;
@@ -97,7 +98,6 @@ bool stage_planes(DepthwisePlan& plan, bool rows_divide) {
     operand->plane_gap = planes > 1 && operand->word_stride % 32 == 0 ? 16 : 0;
     operand->plane_packs = Divisor(operand->word_stride / 16);
   }
-  return true;
 }
 
 void set_strides(DepthwiseOperand& operand, const DepthwiseShape& shape, int word_bytes, bool swapped) {

@@ -101,6 +101,21 @@ GPU_TEST("depthwise kernels are exact where threads take several images, and on 
   }
 }
 
+GPU_TEST("depthwise kernels are exact where the padding is wider than the filter") {
+  const auto check = [&](DType dtype, Size2 map, int filter, int stride, Size2 padding) {
+    const DirectCase c{
+        {dtype, device}, {2, 2, map.height, map.width}, {2, 1, filter, filter}, {stride, padding, 1, 2}};
+    for (const ConvolutionPass pass : kAllPasses) check_exactly(c, pass, "GPU depthwise");
+  };
+  check(DType::Float32, 70, 3, 1, 8);
+  check(DType::Float32, 8, 3, 1, 64);
+  DirectDice dice;
+  for (int trial = 0; trial < 60; ++trial) {
+    check(kFloatTypes.at(dice(1, 3)), {dice(1, 120), dice(1, 120)}, 2 * dice(0, 3) + 1, dice(1, 2),
+          {dice(7, 90), dice(3, 90)});
+  }
+}
+
 GPU_TEST("the first layer's kernels are exact on random shapes") {
   DirectDice dice;
   for (int trial = 0; trial < 80; ++trial) {
