@@ -7,6 +7,7 @@
 #include <ballast/core/kernels/number.h>
 #include <ballast/core/ops/attention.h>
 #include <ballast/core/ops/copy.h>
+#include <ballast/core/ops/fused_attention.h>
 #include <ballast/core/runtime/deferred.h>
 #include <ballast/core/threads.h>
 

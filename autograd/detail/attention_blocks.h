@@ -1,7 +1,7 @@
 #pragma once
 
 #include <ballast/autograd/tape.h>
-#include <ballast/core/ops/fused_attention.h>
+#include <ballast/core/kernels/attention_plan.h>
 
 // Where the device has no fused kernels for it, attention runs on a block of queries at a time, so that its
 // weights never exist as a whole. Backward makes each block's weights again.

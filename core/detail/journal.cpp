@@ -1,6 +1,6 @@
 #include <ballast/core/detail/journal.h>
 #include <ballast/core/detail/transfer.h>
-#include <ballast/core/ops/gradients.h>
+#include <ballast/core/ops/copy_all.h>
 #include <ballast/core/runtime/tensor_impl.h>
 
 namespace ballast::detail {

@@ -74,6 +74,11 @@ BALLAST_INLINE constexpr T greater(T a, T b) {
   return a < b ? b : a;
 }
 
+template <class T>
+BALLAST_INLINE constexpr T median_of(T a, T b, T c) {
+  return greater(lesser(a, b), lesser(greater(a, b), c));
+}
+
 BALLAST_INLINE constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 }  // namespace ballast::detail

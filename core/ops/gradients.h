@@ -38,15 +38,6 @@ struct ScaleAll {
   void run() const;
 };
 
-// If the int32 `condition` is undefined or not 0.
-struct CopyAllIf {
-  Tensors targets, sources;
-  Tensor condition{};
-
-  template <class Exec>
-  void run() const;
-};
-
 }  // namespace ballast::detail
 
 #ifdef BALLAST_KERNELS
@@ -112,19 +103,6 @@ struct ScaleBy {
   }
 };
 
-struct CopyBytesIf {
-  static constexpr unsigned kWritten = 1;
-  const int32_t* condition;
-
-  struct Element {
-    bool idle;
-    BALLAST_INLINE void operator()(uint8_t (&values)[2]) const { values[0] = values[1]; }
-  };
-  BALLAST_INLINE Element prepare(const TensorList<uint8_t, 2>::Row& /*row*/) const {
-    return {condition != nullptr && *condition == 0};
-  }
-};
-
 template <class Exec>
 void PieceSquares::run() const {
   with_wide_type(tensors[0].dtype(), [&]<class A>(A) {
@@ -147,11 +125,6 @@ template <class Exec>
 void ScaleAll::run() const {
   with_wide_type(tensors[0].dtype(),
                  [&]<class A>(A) { map_list<Exec, A, 1>({tensors}, ScaleBy<A>{read<double>(factor)}); });
-}
-
-template <class Exec>
-void CopyAllIf::run() const {
-  map_list<Exec, uint8_t, 2>({targets, sources}, CopyBytesIf{read<int32_t>(condition)});
 }
 
 }  // namespace ballast::detail

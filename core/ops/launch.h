@@ -4,8 +4,8 @@
 #include <ballast/core/runtime/launch_count.h>
 
 // An op is a struct of arguments, with a member `template <class Exec> void run() const`. Its caller
-// validates and allocates; run() only fills in the tensors that it is given, skips optional ones that are
-// undefined, and never sees the tape.
+// validates, and allocates every result that is not a `Tensor&`. run() fills them in, skips optional tensors
+// that are undefined, and never sees the tape.
 //
 // The op's header defines run() under `#ifdef BALLAST_KERNELS`, which callers do not see. The build finds
 // each line that starts "void Name::run() const" or "bool ...", and compiles it for each executor; see

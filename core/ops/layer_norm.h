@@ -15,10 +15,8 @@ struct alignas(16) VectorStats {
   // The median of three of a vector's values, since an outlier would cost digits.
   template <class T>
   BALLAST_INLINE static A pivot_of(const T* values, int64_t length, int64_t stride) {
-    const A first = widen(values[(length * 15 >> 6) * stride]);
-    const A second = widen(values[(length * 37 >> 6) * stride]);
-    const A third = widen(values[(length * 53 >> 6) * stride]);
-    return greater(lesser(first, second), lesser(greater(first, second), third));
+    return median_of(widen(values[(length * 15 >> 6) * stride]), widen(values[(length * 37 >> 6) * stride]),
+                     widen(values[(length * 53 >> 6) * stride]));
   }
   // From the sums of the deviations from the pivot, and of their squares.
   BALLAST_INLINE static VectorStats of(A pivot, A sum, A squares, A length, A eps) {

@@ -16,7 +16,7 @@
 // ops needs no line. While nothing is exported, the line costs one load and one branch.
 namespace ballast::detail {
 
-// An argument that is no tensor: whole numbers (which include flags and enums), real numbers or a word.
+// An argument that is no tensor: whole numbers, which include flags and enums, or real numbers.
 struct OpAttribute {
   template <class T>
   OpAttribute(const char* its_name, const T& value) : name(its_name) {
@@ -27,7 +27,6 @@ struct OpAttribute {
   std::string_view name;
   std::vector<int64_t> integers;
   std::vector<double> reals;
-  std::string word;
 
  private:
   template <class T>
@@ -38,8 +37,6 @@ struct OpAttribute {
       integers.push_back(static_cast<int64_t>(value));
     } else if constexpr (std::is_same_v<T, Size2>) {
       integers.insert(integers.end(), {value.height, value.width});
-    } else if constexpr (std::is_convertible_v<T, std::string_view>) {
-      word = value;
     } else if constexpr (requires { value.has_value(); }) {
       if (value.has_value()) add(*value);
     } else {

@@ -22,6 +22,9 @@ bool launch_kernel(void (*kernel)(Parameters...), const Grid& grid,
   return launch_grid(reinterpret_cast<const void*>(kernel), grid, addresses);
 }
 
+__device__ __forceinline__ unsigned lane_index() { return threadIdx.x % kWarp; }
+__device__ __forceinline__ unsigned warp_index() { return threadIdx.x / kWarp; }
+
 // `size` adjacent threads of a warp, a power of two. All of them must call reduce().
 struct WarpTeam {
   int size;

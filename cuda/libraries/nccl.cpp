@@ -36,10 +36,7 @@ class Nccl final : public Collectives {
     job.host->broadcast(shared);
     std::memcpy(&id, read_bytes(shared), sizeof(id));
     check(ncclCommInitRank(&comm_, job.size, id, job.rank));
-    int least = 0;
-    int greatest = 0;
-    check_cuda(cudaDeviceGetStreamPriorityRange(&least, &greatest), "world");
-    check_cuda(cudaStreamCreateWithPriority(&stream_, cudaStreamNonBlocking, greatest), "world");
+    stream_ = make_urgent_stream("world");
     check_cuda(cudaEventCreateWithFlags(&event_, cudaEventDisableTiming), "world");
   }
 

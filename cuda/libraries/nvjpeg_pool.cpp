@@ -8,15 +8,6 @@ namespace ballast::detail {
 
 namespace {
 
-// Our kernel is short, and would otherwise wait for each of a step's to end.
-std::shared_ptr<CUstream_st> make_urgent_stream() {
-  int least = 0, greatest = 0;
-  check_cuda(cudaDeviceGetStreamPriorityRange(&least, &greatest), "DataLoader");
-  cudaStream_t stream = nullptr;
-  check_cuda(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking, greatest), "DataLoader");
-  return {stream, cudaStreamDestroy};
-}
-
 class Pool {
  public:
   // Never destroyed: at exit the CUDA runtime may have gone.
@@ -51,7 +42,8 @@ void give_back(PooledNvjpeg* done) {
 
 }  // namespace
 
-PooledNvjpeg::PooledNvjpeg() : stream(make_urgent_stream()) {}
+// Our kernel is short, and would otherwise wait for each of a step's to end.
+PooledNvjpeg::PooledNvjpeg() : stream(make_urgent_stream("DataLoader"), cudaStreamDestroy) {}
 
 std::shared_ptr<PooledNvjpeg> borrow_nvjpeg() {
   PooledNvjpeg* idle = Pool::get().take();

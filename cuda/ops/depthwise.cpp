@@ -1,9 +1,10 @@
 #include <ballast/core/runtime/launch_count.h>
 #include <ballast/core/runtime/tensor_impl.h>
 #include <ballast/cuda/executor/grid.h>
+#include <ballast/cuda/ops/channel_copies.h>
 #include <ballast/cuda/ops/depthwise.h>
 #include <ballast/cuda/ops/depthwise_plan.h>
-#include <ballast/cuda/ops/filter_sums.h>
+#include <ballast/cuda/ops/parts.h>
 
 namespace ballast::detail {
 namespace {

@@ -187,9 +187,7 @@ __global__ void __launch_bounds__(kLargestNormBlock) layer_norm_kernel(const __g
 #pragma unroll
       for (int v = 0; v < V; ++v) {
         const auto sample = [&](int j) { return kRows ? x[v % kHeld][j] : x[j][v]; };
-        const float median =
-            fmaxf(fminf(sample(0), sample(1)), fminf(fmaxf(sample(0), sample(1)), sample(2)));
-        pivots[v] = own.rank == 0 ? median : 0;
+        pivots[v] = own.rank == 0 ? median_of(sample(0), sample(1), sample(2)) : 0;
       }
       own.add_up(pivots);
     }

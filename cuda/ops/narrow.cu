@@ -7,9 +7,9 @@
 #include <ballast/core/kernels/words.h>
 #include <ballast/core/runtime/launch_count.h>
 #include <ballast/core/runtime/tensor_impl.h>
-#include <ballast/cuda/ops/filter_sums.h>
 #include <ballast/cuda/ops/narrow.h>
 #include <ballast/cuda/ops/panel.cuh>
+#include <ballast/cuda/ops/parts.h>
 
 #include <algorithm>
 #include <bit>

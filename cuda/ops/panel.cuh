@@ -5,9 +5,6 @@
 
 namespace ballast::detail {
 
-__device__ __forceinline__ unsigned lane_index() { return threadIdx.x % kWarp; }
-__device__ __forceinline__ unsigned warp_index() { return threadIdx.x / kWarp; }
-
 // The layout of a row-major matrix of half-precision values in shared memory, kPacks packs of eight to a row.
 // Each of eight adjacent rows has its packs in another order, so that their first ones lie in different
 // banks.

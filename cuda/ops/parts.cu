@@ -1,5 +1,6 @@
 #include <ballast/core/ops/parts.h>
 #include <ballast/cuda/executor/launch.cuh>
+#include <ballast/cuda/ops/parts.h>
 
 namespace ballast::detail {
 namespace {
@@ -8,12 +9,36 @@ constexpr int kPartsBlock = 512;
 
 // A block takes adjacent columns, and 2^shift threads share the parts of each.
 struct PartsOperand {
-  const void* parts;
-  void* total;
-  int64_t count, length;
-  unsigned blocks;
-  int shift;
-  bool in_float64;
+  const void* parts = nullptr;
+  void* total = nullptr;
+  int64_t count = 0, length = 0;
+  unsigned blocks = 0;
+  int shift = 0;
+  DType dtype = DType::Float32;  // of the total
+  bool adds = false;
+  int64_t rows = 1;  // a part is a matrix of these, and the total is its transpose
+  Divisor row_length;
+
+  PartsOperand() = default;
+  PartsOperand(const Tensor& its_total, const Tensor& its_parts, int64_t its_rows = 1, bool adding = false)
+      : parts(read_bytes(its_parts)),
+        total(write_bytes(its_total)),
+        count(its_parts.size(0)),
+        length(its_total.numel()),
+        dtype(its_total.dtype()),
+        adds(adding),
+        rows(its_rows),
+        row_length(length / its_rows) {
+    while (shift < 6 && count > 8 << shift) ++shift;
+    blocks = static_cast<unsigned>(ceil_div(length, kPartsBlock >> shift));
+  }
+
+  template <class T>
+  __device__ void write(int64_t column, double sum) const {
+    const auto [row, place] = row_length.divide(column);
+    T& result = static_cast<T*>(total)[place * rows + row];
+    result = convert<T>(adds ? sum + widen(result) : sum);
+  }
 };
 
 template <class A>
@@ -44,31 +69,30 @@ __global__ void __launch_bounds__(kPartsBlock)
     if (threadIdx.x < half) sum += shares[threadIdx.x + half];
   }
   if (threadIdx.x >= columns || column >= own.length) return;
-  if (own.in_float64) static_cast<double*>(own.total)[column] = sum;
-  if (!own.in_float64) static_cast<A*>(own.total)[column] = A(sum);
+  if (own.dtype == DType::Float64) own.write<double>(column, sum);
+  if (own.dtype == DType::Float32) own.write<float>(column, sum);
+  if (own.dtype == DType::Float16) own.write<Float16>(column, sum);
+  if (own.dtype == DType::BFloat16) own.write<BFloat16>(column, sum);
+}
+
+template <class A>
+void launch_parts(const PartsOperand& first, const PartsOperand& second) {
+  launch_kernel(parts_kernel<A>, Grid(first.blocks + second.blocks, 0, kPartsBlock), first, second);
 }
 
 }  // namespace
 
 template <>
 void AddUpParts::run<CudaExecutor>() const {
-  PartsOperand operands[2] = {};
-  for (int i = 0; i < 2; ++i) {
-    if (!parts[i].defined()) continue;
-    int shift = 0;
-    while (shift < 6 && parts[i].size(0) > 8 << shift) ++shift;
-    operands[i] = {read_bytes(parts[i]),
-                   write_bytes(totals[i]),
-                   parts[i].size(0),
-                   totals[i].numel(),
-                   static_cast<unsigned>(ceil_div(totals[i].numel(), kPartsBlock >> shift)),
-                   shift,
-                   totals[i].dtype() == DType::Float64};
-  }
-  with_wide_type(parts[parts[0].defined() ? 0 : 1].dtype(), [&]<class A>(A) {
-    launch_kernel(parts_kernel<A>, Grid(operands[0].blocks + operands[1].blocks, 0, kPartsBlock), operands[0],
-                  operands[1]);
-  });
+  const auto operand = [&](int i) {
+    return parts[i].defined() ? PartsOperand(totals[i], parts[i]) : PartsOperand();
+  };
+  with_wide_type(parts[parts[0].defined() ? 0 : 1].dtype(),
+                 [&]<class A>(A) { launch_parts<A>(operand(0), operand(1)); });
+}
+
+void add_filter_sums(const Tensor& dw, const Tensor& sums, bool adds) {
+  launch_parts<float>({dw, sums, sums.size(1), adds}, {});
 }
 
 }  // namespace ballast::detail

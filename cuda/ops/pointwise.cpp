@@ -1,7 +1,7 @@
 #include <ballast/core/backend/matmul.h>
 #include <ballast/core/math_options.h>
 #include <ballast/core/runtime/launch_count.h>
-#include <ballast/cuda/ops/filter_sums.h>
+#include <ballast/cuda/ops/parts.h>
 #include <ballast/cuda/ops/pointwise.h>
 
 #include <algorithm>

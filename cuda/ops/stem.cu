@@ -3,7 +3,8 @@
 // shared memory as it is, and threads gather the tensor cores' operands from there, one value at a time.
 #include <ballast/core/runtime/launch_count.h>
 #include <ballast/core/runtime/tensor_impl.h>
-#include <ballast/cuda/ops/filter_sums.h>
+#include <ballast/cuda/ops/half_pairs.cuh>
+#include <ballast/cuda/ops/parts.h>
 #include <ballast/cuda/ops/pointwise.h>
 #include <ballast/cuda/ops/stem.h>
 #include <ballast/cuda/ops/tensor_cores.cuh>
@@ -222,8 +223,12 @@ __global__ void __launch_bounds__(kBlock, kUnits == 1 ? 3 : 2)
     load_input<9>(p, tile, input);
     await_copies_but<0>();
     __syncthreads();
+    // Where the tile overhangs the output, dy is 0, but that would make NaN of an infinity.
+    const int rows = lesser(kSide, p.out_height - tile.row);
+    const auto within = [&](int i) -> uint16_t { return tile.has(p, 0, 2 * member + i) ? 0xffff : 0; };
+    const uint32_t kept[2] = {pair_of(within(0), within(1)), pair_of(within(8), within(9))};
 #pragma unroll 1
-    for (int row = first_row; row < kSide; row += warps_down) {
+    for (int row = first_row; row < rows; row += warps_down) {
       uint32_t gradients[kUnits * 2][4];
 #pragma unroll
       for (int i = 0; i < kUnits * 2; ++i) {
@@ -233,8 +238,8 @@ __global__ void __launch_bounds__(kBlock, kUnits == 1 ? 3 : 2)
 #pragma unroll
       for (int j = 0; j < kOctets; ++j) {
         const uint16_t* value = input + row * p.stride_down * static_cast<int>(p.pitch.value()) + offsets[j];
-        const uint32_t left = pair_of(value[0], value[p.stride_across]);
-        const uint32_t right = pair_of(value[8 * p.stride_across], value[9 * p.stride_across]);
+        const uint32_t left = pair_of(value[0], value[p.stride_across]) & kept[0];
+        const uint32_t right = pair_of(value[8 * p.stride_across], value[9 * p.stride_across]) & kept[1];
 #pragma unroll
         for (int i = 0; i < kUnits * 2; ++i) multiply_add<T>(sums[i][j], gradients[i], left, right);
       }
@@ -345,8 +350,8 @@ void convolve_stem(ConvolutionPass pass, const Convolution& given) {
 
   const int operand_packs = forward ? static_cast<int>(ceil_div(p.length, 16)) * (2 * units * kWarp + 4)
                                     : kSide * kSide * gradient_pitch(units);
-  const void* kernel = problem.x.dtype() == DType::Float16 ? stem_kernel<Float16>(forward, units)
-                                                           : stem_kernel<BFloat16>(forward, units);
+  const void* kernel =
+      with_half_type(problem.x.dtype(), [&]<class T>(T) { return stem_kernel<T>(forward, units); });
   Grid grid(0, std::max(operand_packs * 16 + p.input_values * 2, forward ? 0 : units * kUnit * p.length * 4));
   const int64_t most_workers = std::max<int64_t>(resident_blocks(kernel, grid) / p.filter_groups.value(), 1);
   p.workers = static_cast<int>(ceil_div(p.tiles, ceil_div(p.tiles, most_workers)));

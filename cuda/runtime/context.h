@@ -29,6 +29,9 @@ struct CudaContext {
   static const CudaContext& get();
 };
 
+// A stream of the highest priority.
+cudaStream_t make_urgent_stream(const char* op);
+
 std::unique_ptr<Staging> make_cuda_staging(int64_t bytes);
 
 }  // namespace ballast::detail

@@ -136,6 +136,14 @@ const CudaContext& CudaContext::get() {
   return context;
 }
 
+cudaStream_t make_urgent_stream(const char* op) {
+  int least = 0, greatest = 0;
+  check_cuda(cudaDeviceGetStreamPriorityRange(&least, &greatest), op);
+  cudaStream_t stream = nullptr;
+  check_cuda(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking, greatest), op);
+  return stream;
+}
+
 const StreamSet& CudaContext::stream_set() const {
   thread_local int known = -1;
   thread_local const StreamSet* set = nullptr;

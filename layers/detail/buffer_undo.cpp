@@ -2,7 +2,7 @@
 #include <ballast/autograd/optim/detail/joint_step.h>
 #include <ballast/core/detail/tensor_lists.h>
 #include <ballast/core/no_grad.h>
-#include <ballast/core/ops/gradients.h>
+#include <ballast/core/ops/copy_all.h>
 #include <ballast/core/runtime/tensor_impl.h>
 #include <ballast/layers/batch_norm_base.h>
 #include <ballast/layers/detail/buffer_undo.h>

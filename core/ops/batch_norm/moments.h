@@ -192,9 +192,7 @@ struct MeasureMoments : ChannelOp<T, 1, 0, 2> {
     if (count == 0) return 0;
     if (pooled > 1) c -= uint32_t(c) % uint32_t(pooled);
     const T* start = this->inputs[0] + c * inner + per_batch.quotient(uint32_t(c)) * batch_gap;
-    const A first = widen(start[samples[0]]);
-    const A second = widen(start[samples[1]]);
-    return greater(lesser(first, second), lesser(greater(first, second), widen(start[samples[2]])));
+    return median_of(widen(start[samples[0]]), widen(start[samples[1]]), widen(start[samples[2]]));
   }
 
   BALLAST_INLINE static A share(Lane /*pivot*/) { return 1; }

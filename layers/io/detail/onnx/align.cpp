@@ -99,8 +99,8 @@ class Alignment {
   std::string difference(const TracedOp& own, const TracedOp& theirs) const {
     if (own.name != theirs.name) return text("it runs ", theirs.title(), " in place of ", own.title());
     const auto alike = [](const OpAttribute& a, const OpAttribute& b) {
-      return a.name == b.name && a.word == b.word && a.integers.size() == b.integers.size() &&
-             a.reals.size() == b.reals.size() && (a.name != "axis" || a == b);
+      return a.name == b.name && a.integers.size() == b.integers.size() && a.reals.size() == b.reals.size() &&
+             (a.name != "axis" || a == b);
     };
     if (!std::ranges::equal(own.attributes, theirs.attributes, alike) ||
         own.outputs.size() != theirs.outputs.size())

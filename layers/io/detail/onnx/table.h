@@ -49,7 +49,6 @@ class Call {
   }
   double real(std::string_view name) const;
   const std::vector<double>& reals(std::string_view name) const;
-  const std::string& word(std::string_view name) const { return attribute(0, name).word; }
 
   // Whether an optional attribute was given.
   bool has(std::string_view name) const {
