@@ -7,6 +7,7 @@
 #include <ballast/core/runtime/tensor_impl.h>
 #include <ballast/cuda/libraries/cudnn_convolution.h>
 #include <ballast/cuda/libraries/cudnn_trials.h>
+#include <ballast/cuda/ops/stray_nans.h>
 #include <ballast/cuda/runtime/context.h>
 #include <ballast/cuda/runtime/with_room.h>
 
@@ -16,6 +17,7 @@
 #include <limits>
 #include <map>
 #include <mutex>
+#include <numeric>
 #include <utility>
 
 namespace ballast::detail {
@@ -27,13 +29,19 @@ constexpr double kLeastFlopsToTime = 1e8;
 constexpr int64_t kLeastBytesToTime = 2 << 20;
 // Times this close are within the noise of measuring, and then the smaller workspace wins.
 constexpr float kSameTime = 1.02F;
-// A plan that mistreats infinities is taken only if it is this many times as fast as any other.
-constexpr float kUnsoundPenalty = 3;
 
 // cuDNN compiles most of its good depthwise kernels at run time, and without them is left with one that is 8
 // to 15 times slower. For other convolutions such engines gained at most 16% in a survey on an H100, which
 // is not worth half a second for each shape at every start.
 bool may_compile(const Convolution& problem) { return problem.groups > 1 && problem.w.size(1) == 1; }
+
+// cuDNN's fast engines multiply several narrow groups as one, with zeros between their filters. An infinity
+// or NaN in one group then makes NaN in its neighbours. The other engines are several times slower, so we
+// mend that.
+bool may_have_stray_nans(ConvolutionPass pass, const Convolution& p) {
+  return pass != ConvolutionPass::WeightGradient && p.groups > 1 &&
+         std::min(p.w.size(1), p.w.size(0) / p.groups) < 16 && !allows_transforms();
+}
 
 cudnnHandle_t make_handle(cudaStream_t stream) {
   cudnnHandle_t handle = nullptr;
@@ -160,17 +168,16 @@ class Planner {
     };
     // A user who has allowed the transforms has accepted what they make of an infinity.
     const auto sound = [&](const CudnnPlan& plan) {
-      if (math_options().tf32 || math_options().winograd) return true;
+      if (allows_transforms()) return true;
       const int64_t width = p.groups > 1 ? std::min(p.w.size(1), p.w.size(0) / p.groups) : 0;
       std::optional<bool>& verdict = keeps_infinity_[{plan.choice.engine, pass, p.x.dtype(), width}];
-      if (!verdict) verdict = on_trial().keeps_infinity(plan);
+      if (!verdict) verdict = on_trial().keeps_infinity(plan, may_have_stray_nans(pass, p));
       return verdict.value_or(true);
     };
+    if (!timed && !sound(plans[0])) plans = problem.candidates(kTimedPlans, 0);
     if (!timed) {
-      if (sound(plans[0])) return plans[0];
-      plans = problem.candidates(kTimedPlans, 0);
       const auto first_sound = std::ranges::find_if(plans, sound);
-      return first_sound != plans.end() ? *first_sound : plans.at(0);
+      return first_sound != plans.end() ? std::optional(*first_sound) : std::nullopt;
     }
 
     std::vector<float> times;
@@ -178,13 +185,16 @@ class Planner {
     float fastest = std::numeric_limits<float>::infinity();
     for (const CudnnPlan& plan : plans)
       fastest = std::min(fastest, times.emplace_back(on_trial().time(plan, fastest)));
-    for (size_t i = 0; i < plans.size(); ++i) {
-      if (times[i] < kUnsoundPenalty * fastest && !sound(plans[i])) times[i] *= kUnsoundPenalty;
-    }
-    auto best = static_cast<size_t>(std::ranges::min_element(times) - times.begin());
+    std::vector<size_t> order(plans.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::stable_sort(order, {}, [&](size_t i) { return times[i]; });
+    const auto first_sound = std::ranges::find_if(order, [&](size_t i) { return sound(plans[i]); });
+    if (first_sound == order.end()) return std::nullopt;
+    size_t best = *first_sound;
     const float least = times[best];
     for (size_t i = 0; i < plans.size(); ++i) {
-      if (times[i] <= least * kSameTime && plans[i].workspace_bytes < plans[best].workspace_bytes / 2)
+      if (times[i] <= least * kSameTime && plans[i].workspace_bytes < plans[best].workspace_bytes / 2 &&
+          sound(plans[i]))
         best = i;
     }
     log_message(LogLevel::Debug, text("conv2d: ", key, ": engine ", plans[best].choice.engine, ", ",
@@ -210,7 +220,8 @@ class Planner {
 std::optional<CudnnPlan> plan_for(ConvolutionPass pass, const Convolution& problem) {
   // Some releases accept a tensor of 2^31 elements, and then address it with 32 bits.
   const bool huge = std::max({problem.x.numel(), problem.w.numel(), problem.y.numel()}) > INT32_MAX;
-  if (huge || problem.x.dtype() == DType::Float64 || environment_flag("BALLAST_NO_CUDNN"))
+  const bool beyond_mending = problem.adds && may_have_stray_nans(pass, problem);
+  if (huge || beyond_mending || problem.x.dtype() == DType::Float64 || environment_flag("BALLAST_NO_CUDNN"))
     return std::nullopt;
   const std::lock_guard lock(Planner::get().mutex);
   const CudnnPlan* plan = Planner::get().plan(pass, problem);
@@ -238,9 +249,12 @@ bool convolve_with_cudnn(ConvolutionPass pass, const Convolution& problem) {
   }
   const Tensor workspace = empty({plan->workspace_bytes}, {DType::UInt8, Device::CUDA});
   void* scratch = write_bytes(workspace);
-  const std::lock_guard lock(planner.mutex);  // after the gate, which may wait for another thread
-  check_cudnn(cudnnSetStream(planner.handle(), cuda_stream()));
-  check_cudnn(plan->run(planner.handle(), addresses, scratch));
+  {
+    const std::lock_guard lock(planner.mutex);  // after the gate, which may wait for another thread
+    check_cudnn(cudnnSetStream(planner.handle(), cuda_stream()));
+    check_cudnn(plan->run(planner.handle(), addresses, scratch));
+  }
+  if (may_have_stray_nans(pass, problem)) mend_stray_nans(pass, problem);
   return true;
 }
 

@@ -74,9 +74,6 @@ EngineChoice read_choice(const Descriptor& configuration) {
   return choice;
 }
 
-// Winograd's and Fourier's, which cost a digit or two.
-bool allows_transforms() { return math_options().tf32 || math_options().winograd; }
-
 bool compiles_at_run_time(const Descriptor& engine) {
   const auto notes = engine.values<cudnnBackendBehaviorNote_t>(
       CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE, CUDNN_TYPE_BEHAVIOR_NOTE, CUDNN_BEHAVIOR_NOTE_TYPE_COUNT);
@@ -84,6 +81,8 @@ bool compiles_at_run_time(const Descriptor& engine) {
 }
 
 }  // namespace
+
+bool allows_transforms() { return math_options().tf32 || math_options().winograd; }
 
 cudnnStatus_t CudnnPlan::run(cudnnHandle_t handle, const std::array<void*, 3>& tensors,
                              void* workspace) const {

@@ -9,6 +9,9 @@
 
 namespace ballast::detail {
 
+// Winograd's and Fourier's, which cost a digit or two, and turn an infinity into NaN.
+bool allows_transforms();
+
 // One way to run one convolution pass.
 struct CudnnPlan {
   Descriptor execution;

@@ -21,6 +21,8 @@ PlanTrials::PlanTrials(cudnnHandle_t handle, ConvolutionPass pass, const Convolu
     : handle_(handle),
       result_(result_of(pass)),
       dtype_(problem.x.dtype()),
+      begins_in_padding_(problem.padding.height > problem.dilation.height * (problem.w.size(-2) - 1) ||
+                         problem.depth_padding > problem.depth_dilation * (problem.w.size(2) - 1)),
       stream_(CudaContext::get().timing_stream),
       bytes_{problem.x.nbytes(), problem.w.nbytes(), problem.y.nbytes()},
       buffers_{borrow(bytes_[0]), borrow(bytes_[1]), borrow(bytes_[2])} {}
@@ -63,7 +65,7 @@ float PlanTrials::time(const CudnnPlan& plan, float rival) {
 }
 
 // Results that no input reaches are rightly 0, so it asks for one infinity and no NaN.
-std::optional<bool> PlanTrials::keeps_infinity(const CudnnPlan& plan) {
+std::optional<bool> PlanTrials::keeps_infinity(const CudnnPlan& plan, bool mended) {
   constexpr int64_t kMostRead = 1 << 20;
   if (std::ranges::count(buffers_, nullptr) > 0) return {};
   const size_t source = result_ == 0 ? 2 : 0;
@@ -84,8 +86,9 @@ std::optional<bool> PlanTrials::keeps_infinity(const CudnnPlan& plan) {
     copy(results.data(), buffers_.at(result_).get(), std::ssize(results) * sizeof(T));
     check_cuda(cudaStreamSynchronize(stream_), "conv2d");
     if (!ran) return;
-    verdict = std::ranges::any_of(results, [](T x) { return std::isinf(widen(x)); }) &&
-              std::ranges::none_of(results, [](T x) { return std::isnan(widen(x)); });
+    const bool has_nan = std::ranges::any_of(results, [](T x) { return std::isnan(widen(x)); });
+    const bool has_infinity = std::ranges::any_of(results, [](T x) { return std::isinf(widen(x)); });
+    if (has_nan || has_infinity || !begins_in_padding_) verdict = has_nan ? mended : has_infinity;
   });
   return verdict;
 }

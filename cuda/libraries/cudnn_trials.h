@@ -13,9 +13,9 @@ class PlanTrials {
   // The best of a few runs, in milliseconds; infinite if the plan fails or there is no room to time it. One
   // that is far slower than its `rival` gets a single trial.
   float time(const CudnnPlan& plan, float rival);
-  // Whether inputs of minus infinity give just that. One engine makes 0 of it in float16, and those that
-  // multiply several narrow groups as one make NaN of it in all of them. Empty if the plan could not be run.
-  std::optional<bool> keeps_infinity(const CudnnPlan& plan);
+  // Whether inputs of minus infinity give just that, or NaN that will be `mended`. One engine makes 0 of it
+  // in float16. Empty if the trial could not tell.
+  std::optional<bool> keeps_infinity(const CudnnPlan& plan, bool mended);
 
   // Whether a plan has gone untried for lack of memory.
   bool cramped() const { return cramped_; }
@@ -27,6 +27,7 @@ class PlanTrials {
   cudnnHandle_t handle_;
   size_t result_;
   DType dtype_;
+  bool begins_in_padding_;  // then no input may reach the part of the result that is looked at
   bool cramped_ = false;
   cudaStream_t stream_;
   std::array<int64_t, 3> bytes_;

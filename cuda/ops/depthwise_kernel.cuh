@@ -2,8 +2,7 @@
 
 // The depthwise kernels; see depthwise_plan.h. A thread walks down a strip of columns with its filter in
 // registers. It reads each row once, one step ahead of its use, and adds it to all the output rows that are
-// still open. Values enter through Words::widen() and leave through write_row(), and a thread never changes
-// its channels, so work for each channel can be joined at either end.
+// still open.
 #include <ballast/cuda/executor/launch.cuh>
 #include <ballast/cuda/ops/depthwise_plan.h>
 
@@ -244,14 +243,16 @@ struct Walker {
     __syncthreads();
   }
 
-  // All products of an input row with one row of the filter, or with one row of dy.
-  __device__ __forceinline__ void multiply(int r, const float (&in)[kInputs][V], float (&out)[kOutputs][V]) {
+  // All products of an input row with one row of the filter, or with one row of dy. The columns that dy lacks
+  // hold 0, but that would make NaN of an infinity.
+  __device__ __forceinline__ void multiply(int r, const float (&in)[kInputs][V], float (&out)[kOutputs][V],
+                                           unsigned out_columns) {
 #pragma unroll
     for (int i = 0; i < kInputs; ++i) {
 #pragma unroll
       for (int o = 0; o < kOutputs; ++o) {
         const int s = i * kUp - o * kDown;
-        if (s < 0 || s >= kWidth) continue;
+        if (s < 0 || s >= kWidth || (kSums && o > 0 && (out_columns >> o & 1) == 0)) continue;
 #pragma unroll
         for (int v = 0; v < V; ++v) {
           if constexpr (kSums) filter[r][s][v] = fmaf(in[i][v], out[o][v], filter[r][s][v]);
@@ -316,7 +317,7 @@ struct Walker {
         for (int j = 0; j < kDown; ++j) {
           const int r = DepthwiseVariant{kWord, kWidth, kDown, kUp}.filter_row(j, m);
           if (r >= 0 && r < kWidth && (meets[j] >> m & 1) != 0) {
-            multiply(r, rows[j], row);
+            multiply(r, rows[j], row, out.columns);
           } else if (!kSums && j == 0 && r >= 0 && m + kUp < kOpenRows) {
             // The row moves up a register for nothing if both branches compute it.
 #pragma unroll
