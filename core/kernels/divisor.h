@@ -39,4 +39,12 @@ class Divisor {
   int shift_ = 0;
 };
 
+// Splits off the fastest digit of a mixed-radix number below 2^31.
+BALLAST_INLINE int take_digit(unsigned& number, const Divisor& radix) {
+  const unsigned rest = radix.quotient(number);
+  const unsigned digit = number - rest * static_cast<unsigned>(radix.value());
+  number = rest;
+  return static_cast<int>(digit);
+}
+
 }  // namespace ballast::detail

@@ -4,6 +4,7 @@
 #include <ballast/core/runtime/tensor_impl.h>
 #include <ballast/cuda/libraries/cudnn_convolution.h>
 #include <ballast/cuda/ops/depthwise.h>
+#include <ballast/cuda/ops/groups.h>
 #include <ballast/cuda/ops/narrow.h>
 #include <ballast/cuda/ops/pointwise.h>
 #include <ballast/cuda/ops/stem.h>
@@ -37,6 +38,7 @@ struct CudaConvolution final : ConvolutionBackend {
   void convolve(ConvolutionPass pass, const Convolution& problem) const override {
     const TracedKernel traced(Device::CUDA, kernel_name(pass));
     if (is_depthwise(pass, problem)) return convolve_depthwise(pass, problem);
+    if (has_narrow_groups(pass, problem)) return convolve_groups(pass, problem);
     if (is_stem(pass, problem)) return convolve_stem(pass, problem);
     if (is_narrow(pass, problem)) return convolve_narrow(pass, problem);
     if (suits_cublas(problem)) return convolve_pointwise(pass, problem);
@@ -49,6 +51,7 @@ struct CudaConvolution final : ConvolutionBackend {
 
   bool can_add(ConvolutionPass pass, const Convolution& problem) const override {
     if (is_depthwise(pass, problem) || is_narrow(pass, problem) || suits_cublas(problem)) return true;
+    if (has_narrow_groups(pass, problem)) return false;
 #ifdef BALLAST_WITH_CUDNN
     return cudnn_supports(pass, with_rows_as_channels(problem));
 #else

@@ -94,14 +94,6 @@ __device__ __forceinline__ Range points_within(const Lattice& lattice, int phase
           lesser(end, lattice.points_before(phase, lattice.size))};
 }
 
-// Splits off the fastest digit of a mixed-radix number.
-__device__ __forceinline__ int take_digit(unsigned& number, const Divisor& radix) {
-  const unsigned rest = radix.quotient(number);
-  const unsigned digit = number - rest * static_cast<unsigned>(radix.value());
-  number = rest;
-  return static_cast<int>(digit);
-}
-
 // A thread's part of one operand.
 struct Strip {
   Range rows;

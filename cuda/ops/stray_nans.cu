@@ -50,15 +50,10 @@ struct SampledPixels {
   unsigned count;
 
   __device__ bool finite_at(unsigned index) const {
-    const auto take = [&](const Divisor& radix) {
-      const unsigned all = index;
-      index = radix.quotient(all);
-      return static_cast<int>(all - index * static_cast<unsigned>(radix.value()));
-    };
-    int octet = channels_last ? take(octets) : 0;
-    const int column = lesser(take(columns) * column_step, result.sizes[3] - 1);
-    const int row = lesser(take(rows) * row_step, result.sizes[2] - 1);
-    if (!channels_last) octet = take(octets);
+    int octet = channels_last ? take_digit(index, octets) : 0;
+    const int column = lesser(take_digit(index, columns) * column_step, result.sizes[3] - 1);
+    const int row = lesser(take_digit(index, rows) * row_step, result.sizes[2] - 1);
+    if (!channels_last) octet = take_digit(index, octets);
     float zero = 0;
 #pragma unroll
     for (int i = 0; i < kSampledChannels; ++i) {

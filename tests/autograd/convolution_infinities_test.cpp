@@ -50,7 +50,7 @@ void check_infinity(const InfiniteCase& c, Draw& draw) {
 
 DEVICE_TEST("an infinity in a convolution reaches only what depends on it") {
   const Variable in_float32("BALLAST_NO_ONEDNN_BF16", "1");
-  const Launches depthwise("GPU depthwise"), stem("GPU stem"), narrow("GPU narrow");
+  const Launches depthwise("GPU depthwise"), stem("GPU stem"), narrow("GPU narrow"), groups("GPU groups");
   // Channels, the channels of a filter, and filters.
   const std::vector<std::array<int64_t, 3>> kinds{{6, 1, 6},    {16, 1, 16}, {3, 3, 16},
                                                   {16, 16, 24}, {32, 4, 32}, {40, 40, 48}};
@@ -64,22 +64,25 @@ DEVICE_TEST("an infinity in a convolution reaches only what depends on it") {
                     1 + seed / 36},
                    draw);
   }
-  if (device == Device::CUDA) CHECK((depthwise() > 0 && stem() > 0 && narrow() > 0));
+  if (device == Device::CUDA) CHECK((depthwise() > 0 && stem() > 0 && narrow() > 0 && groups() > 0));
 }
 
 GPU_TEST("an infinity in one narrow group of a large convolution leaves the other groups as they are") {
-  if (!built_with("cuDNN")) return;
-  for (int seed = 0; seed < 24; ++seed) {
+  for (int seed = 0; seed < 54; ++seed) {
     Draw draw(seed, true);
+    const DType dtype = kFloatTypes.at(1 + seed % 3);
     const int64_t size = seed % 5 == 4 ? 1 + 4 * draw.between(0, 1) : 3;
+    const int64_t width = int64_t{2} << (seed / 6 % 3);
+    const int64_t stride = 1 + seed / 18;  // at 3, cuDNN takes it
     const Launches mended("GPU stray NaNs");
-    check_infinity({{kFloatTypes.at(1 + seed % 3), device, kLayouts.at(seed / 3 % 2)},
-                    {8, 128, draw.between(24, 30), draw.between(24, 30)},
-                    {128, int64_t{2} << draw.between(0, 2), size, size},
-                    1 + seed / 6 % 2,
+    check_infinity({{dtype, device, kLayouts.at(seed / 3 % 2)},
+                    {8, 128, draw.between(26, 30), draw.between(26, 30)},
+                    {128, width, size, size},
+                    stride,
                     seed % 7 == 6 ? 2 : 1},
                    draw);
-    CHECK(mended() == 4);
+    const bool mixes_groups = stride == 3 ? built_with("cuDNN") : dtype != DType::Float32 && width < 8;
+    CHECK(mended() == (mixes_groups ? 4 : 0));
   }
 }
 

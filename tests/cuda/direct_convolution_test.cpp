@@ -116,6 +116,41 @@ GPU_TEST("depthwise kernels are exact where the padding is wider than the filter
   }
 }
 
+GPU_TEST("the kernels for groups are exact on random shapes") {
+  DirectDice dice;
+  for (int trial = 0; trial < 400; ++trial) {
+    const bool wide = dice.one_in(6);
+    const int groups = wide ? dice(2, 3) : dice(2, 20);
+    const int channels = wide ? dice(21, 50) : dice.one_in(2) ? 2 * dice(1, 2) : dice(2, 20);
+    const int filters = dice.one_in(2) && channels % 8 != 0 ? channels : 2 * dice(0, wide ? 24 : 9) + 1;
+    const int width = std::max(channels, filters);
+    const Size2 filter = dice.one_in(2) ? Size2(3) : Size2(dice(1, 7), dice(1, 7));
+    const int side = dice.one_in(8) ? 150 : 24;
+    const DirectCase c{
+        {kFloatTypes.at(dice(1, 3)), device, kLayouts.at(dice(0, 1))},
+        {side < 100 && trial % 20 == 0 ? 100 : dice(1, 4), groups * channels, dice(1, side), dice(1, side)},
+        {groups * filters, channels, filter.height, filter.width},
+        {{dice(1, 2), dice(1, 2)},
+         {dice(0, 5), dice(0, 5)},
+         dice.one_in(3) ? Size2(dice(1, 4), dice(1, 4)) : Size2(1),
+         groups},
+        dice.one_in(4) ? dice(1, 7) : 0};
+    if (!c.has_output() || width * filter.height * filter.width > 450) continue;
+    for (const ConvolutionPass pass : kAllPasses) check_exactly(c, pass, "GPU groups");
+  }
+}
+
+GPU_TEST("the kernels for groups are exact on whole packs, and where a group takes several blocks") {
+  for (const DType dtype : {DType::Float32, DType::BFloat16}) {
+    for (const Layout layout : kLayouts) {
+      for (const Shape& w : {Shape{120, 24, 3, 3}, {240, 48, 3, 3}, {80, 8, 5, 5}, {600, 104, 1, 1}}) {
+        const DirectCase c{{dtype, device, layout}, {9, 5 * w[1], 14, 14}, w, {1, w[2] / 2, 1, 5}};
+        for (const ConvolutionPass pass : kAllPasses) check_exactly(c, pass, "GPU groups");
+      }
+    }
+  }
+}
+
 GPU_TEST("the first layer's kernels are exact on random shapes") {
   DirectDice dice;
   for (int trial = 0; trial < 80; ++trial) {
@@ -195,9 +230,9 @@ GPU_TEST("a last 1x1 layer has exact gradients, as a first layer in reverse") {
 
 GPU_TEST("our own convolution kernels keep their digits, and give the same bits again in a captured step") {
   for (const DType dtype : {DType::Float16, DType::BFloat16, DType::Float32}) {
-    for (const int64_t groups : {1, 24}) {
+    for (const int64_t groups : {1, 6, 24}) {
       const Maker make{device, dtype};
-      const Tensor x = make.normal({8, groups == 1 ? 3 : groups, 30, 30}, Layout::ChannelsLast);
+      const Tensor x = make.normal({8, groups == 1 ? 3 : 24, 30, 30}, Layout::ChannelsLast);
       const Tensor dy = make.normal({8, 24, 30, 30}, Layout::ChannelsLast);
       const Tensor filters = make.normal({24, x.size(1) / groups, 5, 5});
       Tensors results;
