@@ -295,10 +295,14 @@ void correlate_panels(const DensePass& pass, const Tensor& w) {
 }  // namespace
 
 bool suits_dense(ConvolutionPass pass, const Convolution& p) {
-  constexpr int64_t kMostWeights = 160 << 10;  // each piece reads them all, so they must stay near
+  // Each piece reads all weights, so they must stay near. But with AVX2 oneDNN's gradients are slower still,
+  // once there are enough pixels to repay arranging the weights.
+  const bool outruns_onednn =
+      vector_floats() == 8 && pass != ConvolutionPass::Output && p.y.numel() / p.y.size(1) >= 256;
+  const int64_t most_weights = outruns_onednn ? 4 << 20 : 160 << 10;
   const int64_t outs = (pass == ConvolutionPass::InputGradient ? p.x : p.y).size(1) / p.groups;
   return vector_floats() >= 8 && p.x.dtype() != DType::Float64 && p.x.layout() == Layout::ChannelsLast &&
-         outs % 8 == 0 && p.w.numel() <= kMostWeights && has_regions(p) &&
+         outs % 8 == 0 && p.w.numel() <= most_weights && has_regions(p) &&
          !environment_flag("BALLAST_NO_DIRECT");
 }
 

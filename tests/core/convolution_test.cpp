@@ -89,6 +89,18 @@ TEST_CASE("channels-last convolutions with few weights agree with float64") {
   }
 }
 
+TEST_CASE("with AVX2, the gradients of wide layers are direct too, and agree with float64 (slow)" *
+          doctest::skip(!has_avx2())) {
+  const int widest = std::exchange(detail::vector_floats(), 8);
+  for (const Shape& w : {Shape{520, 328, 1, 1}, {136, 144, 3, 3}}) {
+    const Launches launches("filters in lanes");
+    check_against_float64(randn({3, w[1], 19, 20}).to(Layout::ChannelsLast), randn(w),
+                          {.stride = 2, .padding = w[2] / 2}, 2e-5);
+    CHECK(launches() == 3);
+  }
+  detail::vector_floats() = widest;
+}
+
 TEST_CASE("direct convolutions of large images have the same bits for any number of threads (slow)") {
   const Launches onednn("oneDNN");
   for (const auto& [filters, layout] : {std::pair{Shape{40, 1, 3, 3}, Layout::ChannelsLast},
