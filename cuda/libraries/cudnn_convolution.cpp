@@ -188,7 +188,9 @@ class Planner {
     std::vector<size_t> order(plans.size());
     std::iota(order.begin(), order.end(), 0);
     std::ranges::stable_sort(order, {}, [&](size_t i) { return times[i]; });
-    const auto first_sound = std::ranges::find_if(order, [&](size_t i) { return sound(plans[i]); });
+    const auto first_sound = std::ranges::find_if(order, [&](size_t i) {
+      return (std::isfinite(times[i]) || !std::isfinite(fastest)) && sound(plans[i]);
+    });
     if (first_sound == order.end()) return std::nullopt;
     size_t best = *first_sound;
     const float least = times[best];

@@ -21,8 +21,6 @@ PlanTrials::PlanTrials(cudnnHandle_t handle, ConvolutionPass pass, const Convolu
     : handle_(handle),
       result_(result_of(pass)),
       dtype_(problem.x.dtype()),
-      begins_in_padding_(problem.padding.height > problem.dilation.height * (problem.w.size(-2) - 1) ||
-                         problem.depth_padding > problem.depth_dilation * (problem.w.size(2) - 1)),
       stream_(CudaContext::get().timing_stream),
       bytes_{problem.x.nbytes(), problem.w.nbytes(), problem.y.nbytes()},
       buffers_{borrow(bytes_[0]), borrow(bytes_[1]), borrow(bytes_[2])} {}
@@ -64,8 +62,7 @@ float PlanTrials::time(const CudnnPlan& plan, float rival) {
   return best;
 }
 
-// Results that no input reaches are rightly 0, so it asks for one infinity and no NaN.
-std::optional<bool> PlanTrials::keeps_infinity(const CudnnPlan& plan, bool mended) {
+std::vector<float> PlanTrials::results_from(const CudnnPlan& plan, float value) {
   constexpr int64_t kMostRead = 1 << 20;
   if (std::ranges::count(buffers_, nullptr) > 0) return {};
   const size_t source = result_ == 0 ? 2 : 0;
@@ -74,23 +71,31 @@ std::optional<bool> PlanTrials::keeps_infinity(const CudnnPlan& plan, bool mende
   const auto copy = [&](void* to, const void* from, int64_t bytes) {
     check_cuda(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream_), "conv2d");
   };
-  std::optional<bool> verdict;
+  std::vector<float> results;
   with_float_type(dtype_, [&]<class T>(T) {
-    const T lowest = convert<T>(-INFINITY);
-    copy(input, &lowest, sizeof(T));
+    const T first = convert<T>(value);
+    copy(input, &first, sizeof(T));
     for (int64_t done = sizeof(T); done < bytes_.at(source); done *= 2)
       copy(input + done, input, std::min(done, bytes_.at(source) - done));
     check_cuda(cudaMemsetAsync(buffers_.at(result_).get(), 0, bytes_.at(result_), stream_), "conv2d");
-    const bool ran = run(plan, workspace.get());
-    std::vector<T> results(std::min(bytes_.at(result_), kMostRead) / sizeof(T));
-    copy(results.data(), buffers_.at(result_).get(), std::ssize(results) * sizeof(T));
+    if (!run(plan, workspace.get())) return;
+    std::vector<T> stored(std::min(bytes_.at(result_), kMostRead) / sizeof(T));
+    copy(stored.data(), buffers_.at(result_).get(), std::ssize(stored) * sizeof(T));
     check_cuda(cudaStreamSynchronize(stream_), "conv2d");
-    if (!ran) return;
-    const bool has_nan = std::ranges::any_of(results, [](T x) { return std::isnan(widen(x)); });
-    const bool has_infinity = std::ranges::any_of(results, [](T x) { return std::isinf(widen(x)); });
-    if (has_nan || has_infinity || !begins_in_padding_) verdict = has_nan ? mended : has_infinity;
+    results.resize(stored.size());
+    std::ranges::transform(stored, results.begin(), [](T x) { return convert<float>(x); });
   });
-  return verdict;
+  return results;
+}
+
+std::optional<bool> PlanTrials::keeps_infinity(const CudnnPlan& plan, bool mended) {
+  const std::vector<float> results = results_from(plan, -INFINITY);
+  if (std::ranges::any_of(results, [](float x) { return std::isnan(x); })) return mended;
+  if (std::ranges::any_of(results, [](float x) { return std::isinf(x); })) return true;
+  // Results that meet only padding are rightly 0.
+  const bool reached =
+      !results.empty() && std::ranges::any_of(results_from(plan, 1), [](float x) { return x != 0; });
+  return reached ? std::optional(false) : std::nullopt;
 }
 
 }  // namespace ballast::detail

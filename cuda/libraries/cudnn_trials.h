@@ -23,11 +23,12 @@ class PlanTrials {
  private:
   std::shared_ptr<void> borrow(int64_t bytes);
   bool run(const CudnnPlan& plan, void* workspace) const;
+  // The first results when all inputs have this value. Empty if the plan could not be run.
+  std::vector<float> results_from(const CudnnPlan& plan, float value);
 
   cudnnHandle_t handle_;
   size_t result_;
   DType dtype_;
-  bool begins_in_padding_;  // then no input may reach the part of the result that is looked at
   bool cramped_ = false;
   cudaStream_t stream_;
   std::array<int64_t, 3> bytes_;

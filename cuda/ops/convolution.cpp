@@ -9,6 +9,9 @@
 #include <ballast/cuda/ops/pointwise.h>
 #include <ballast/cuda/ops/stem.h>
 
+#include <algorithm>
+#include <bit>
+
 namespace ballast::detail {
 namespace {
 
@@ -34,11 +37,31 @@ namespace {
   return p;
 }
 
+// Whether our kernels for groups are the faster ones, by a survey on Hopper.
+bool suits_our_groups(ConvolutionPass pass, const Convolution& p) {
+  const int64_t filters = p.w.size(0) / p.groups;
+  const int64_t width = std::max(p.w.size(1), filters);
+  const int64_t products = width * p.w.shape().numel(2);  // for each value
+  // A tile reads this many pixels beyond its own.
+  const int64_t halo = std::max((p.w.size(2) - 1) * p.dilation.height, (p.w.size(3) - 1) * p.dilation.width);
+  if (width > 128 || halo > (p.x.dtype() == DType::Float32 ? 24 : 12) || !can_convolve_groups(pass, p))
+    return false;
+  if (p.x.dtype() == DType::Float32 && math_options().tf32) return width < 16 && width != 8;
+  if (p.x.dtype() == DType::Float32) return products <= 450 || pass == ConvolutionPass::InputGradient;
+  // cuDNN has good kernels for a few widths, but they are channels-last.
+  const int64_t least = p.x.layout() != Layout::ChannelsLast      ? 32
+                        : pass == ConvolutionPass::WeightGradient ? 8
+                                                                  : 16;
+  const bool favoured =
+      filters == p.w.size(1) && width >= least && std::has_single_bit(static_cast<uint64_t>(width));
+  return products <= 512 && !favoured;
+}
+
 struct CudaConvolution final : ConvolutionBackend {
   void convolve(ConvolutionPass pass, const Convolution& problem) const override {
     const TracedKernel traced(Device::CUDA, kernel_name(pass));
     if (is_depthwise(pass, problem)) return convolve_depthwise(pass, problem);
-    if (has_narrow_groups(pass, problem)) return convolve_groups(pass, problem);
+    if (suits_our_groups(pass, problem)) return convolve_groups(pass, problem);
     if (is_stem(pass, problem)) return convolve_stem(pass, problem);
     if (is_narrow(pass, problem)) return convolve_narrow(pass, problem);
     if (suits_cublas(problem)) return convolve_pointwise(pass, problem);
@@ -46,12 +69,13 @@ struct CudaConvolution final : ConvolutionBackend {
     const Convolution deep = with_rows_as_channels(problem);
     if (!suits_im2col(pass, deep) && convolve_with_cudnn(pass, deep)) return;
 #endif
+    if (can_convolve_groups(pass, problem)) return convolve_groups(pass, problem);
     convolve_by_im2col(pass, problem, int64_t{256} << 20);
   }
 
   bool can_add(ConvolutionPass pass, const Convolution& problem) const override {
     if (is_depthwise(pass, problem) || is_narrow(pass, problem) || suits_cublas(problem)) return true;
-    if (has_narrow_groups(pass, problem)) return false;
+    if (suits_our_groups(pass, problem)) return false;
 #ifdef BALLAST_WITH_CUDNN
     return cudnn_supports(pass, with_rows_as_channels(problem));
 #else

@@ -340,9 +340,9 @@ void run_weight_pass(const Convolution& p, GroupsPlan plan) {
 }  // namespace
 }  // namespace groups
 
-bool has_narrow_groups(ConvolutionPass pass, const Convolution& p) {
+bool can_convolve_groups(ConvolutionPass pass, const Convolution& p) {
   return p.groups > 1 && p.w.size(1) > 1 && (size_of(p.x.dtype()) > 2 || has_tensor_cores()) &&
-         outruns_cudnn(pass, p) && plan_groups(pass, p).has_value();
+         plan_groups(pass, p).has_value();
 }
 
 void convolve_groups(ConvolutionPass pass, const Convolution& problem) {

@@ -1,9 +1,7 @@
-#include <ballast/core/math_options.h>
 #include <ballast/core/runtime/tensor_impl.h>
 #include <ballast/cuda/ops/groups_plan.h>
 
 #include <algorithm>
-#include <bit>
 #include <limits>
 #include <numeric>
 
@@ -149,22 +147,6 @@ bool fill_block(GroupsPlan& plan, bool of_weight, int pack) {
 }
 
 }  // namespace
-
-bool outruns_cudnn(ConvolutionPass pass, const Convolution& p) {
-  const int64_t filters = p.w.size(0) / p.groups;
-  const int64_t width = std::max(p.w.size(1), filters);
-  const int64_t products = width * p.w.shape().numel(2);  // for each value
-  if (width > 128) return false;
-  if (p.x.dtype() == DType::Float32 && math_options().tf32) return width < 16 && width != 8;
-  if (p.x.dtype() == DType::Float32) return products <= 450 || pass == ConvolutionPass::InputGradient;
-  // cuDNN has good kernels for a few widths, but they are channels-last.
-  const int64_t least = p.x.layout() != Layout::ChannelsLast      ? 32
-                        : pass == ConvolutionPass::WeightGradient ? 8
-                                                                  : 16;
-  const bool favoured =
-      filters == p.w.size(1) && width >= least && std::has_single_bit(static_cast<uint64_t>(width));
-  return products <= 512 && !favoured;
-}
 
 std::optional<GroupsPlan> plan_groups(ConvolutionPass pass, const Convolution& p) {
   // Within these, all places and counts have 32 bits.

@@ -81,8 +81,6 @@ struct GroupsPlan {
   int workers = 0;
 };
 
-// Whether these kernels are the faster ones, by a survey on Hopper.
-bool outruns_cudnn(ConvolutionPass pass, const Convolution& problem);
 // All but the addresses and the workers. Empty if no kernel serves the problem.
 std::optional<GroupsPlan> plan_groups(ConvolutionPass pass, const Convolution& problem);
 

@@ -1,4 +1,4 @@
-// In every method of convolution, an infinity reaches only the results that depend on it.
+// In every method of convolution, an infinity in x or dy reaches only the results that depend on it.
 #include "autograd/op_cases.h"
 
 namespace {
@@ -87,15 +87,16 @@ GPU_TEST("an infinity in one narrow group of a large convolution leaves the othe
 }
 
 GPU_TEST("narrow groups add their input's gradient to another, with an infinity too") {
-  const auto gradient = [&](DType dtype) {
+  const auto gradient = [&](DType dtype, int64_t size) {
     const TensorOptions options{dtype, device, Layout::ChannelsLast};
     const Tensor dy = ones({8, 128, 28, 28}, {dtype, device});
     dy.reshape({-1}).rows(100, 1).fill_(INFINITY);
-    const Tensor w = ones({128, 4, 3, 3}, options);
+    const Tensor w = ones({128, 2, size, size}, options);
     const auto branches = [&](const Tensor& t) {
-      return conv2d(t, w, {}, {.padding = 1, .groups = 32}) + t * 2.0;
+      return conv2d(t, w, {}, {.padding = size / 2, .groups = 64}) + t * 2.0;
     };
     return forward_backward(branches, ones(dy.shape(), options), dy.to(options)).dx;
   };
-  CHECK(same(gradient(DType::BFloat16), gradient(DType::Float64)));
+  for (const int64_t size : {3, 9})  // the second is left to cuDNN
+    CHECK(same(gradient(DType::BFloat16, size), gradient(DType::Float64, size)));
 }

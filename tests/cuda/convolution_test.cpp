@@ -71,6 +71,16 @@ GPU_TEST("cuDNN takes a volume whole, plain and transposed, and a transformer's 
   }
 }
 
+GPU_TEST("a convolution that meets only padding is 0, and does not count against cuDNN's engines") {
+  if (!built_with("cuDNN")) return;
+  const TensorOptions options{DType::Float16, device, Layout::ChannelsLast};
+  const Launches launches("cuDNN");
+  const Tensor y = conv2d(ones({2, 40, 5, 1}, options), ones({40, 40, 1, 1}, options), {},
+                          {.stride = 2, .padding = {0, 1}});
+  CHECK(same(y, zeros_like(y)));
+  CHECK(launches() == 1);
+}
+
 GPU_TEST("float32 products keep their digits unless TF32 is allowed") {
   const Tensor a = Maker{device, DType::Float32}.normal({512, 512});
   const Tensor exact = matmul(a.to(DType::Float64), a.to(DType::Float64));

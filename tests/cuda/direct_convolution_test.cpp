@@ -117,12 +117,13 @@ GPU_TEST("depthwise kernels are exact where the padding is wider than the filter
 }
 
 GPU_TEST("the kernels for groups are exact on random shapes") {
+  const Variable choice("BALLAST_NO_CUDNN", "1");
   DirectDice dice;
   for (int trial = 0; trial < 400; ++trial) {
     const bool wide = dice.one_in(6);
     const int groups = wide ? dice(2, 3) : dice(2, 20);
     const int channels = wide ? dice(21, 50) : dice.one_in(2) ? 2 * dice(1, 2) : dice(2, 20);
-    const int filters = dice.one_in(2) && channels % 8 != 0 ? channels : 2 * dice(0, wide ? 24 : 9) + 1;
+    const int filters = dice.one_in(2) ? channels : dice(1, wide ? 50 : 20);
     const int width = std::max(channels, filters);
     const Size2 filter = dice.one_in(2) ? Size2(3) : Size2(dice(1, 7), dice(1, 7));
     const int side = dice.one_in(8) ? 150 : 24;
