@@ -7,7 +7,6 @@
 #include <ballast/core/runtime/tensor_impl.h>
 #include <ballast/cuda/libraries/cudnn_convolution.h>
 #include <ballast/cuda/libraries/cudnn_trials.h>
-#include <ballast/cuda/ops/stray_nans.h>
 #include <ballast/cuda/runtime/context.h>
 #include <ballast/cuda/runtime/with_room.h>
 
@@ -34,14 +33,6 @@ constexpr float kSameTime = 1.02F;
 // to 15 times slower. For other convolutions such engines gained at most 16% in a survey on an H100, which
 // is not worth half a second for each shape at every start.
 bool may_compile(const Convolution& problem) { return problem.groups > 1 && problem.w.size(1) == 1; }
-
-// cuDNN's fast engines multiply several narrow groups as one, with zeros between their filters. An infinity
-// or NaN in one group then makes NaN in its neighbours. The other engines are several times slower, so we
-// mend that.
-bool may_have_stray_nans(ConvolutionPass pass, const Convolution& p) {
-  return pass != ConvolutionPass::WeightGradient && p.groups > 1 &&
-         std::min(p.w.size(1), p.w.size(0) / p.groups) < 16 && !allows_transforms();
-}
 
 cudnnHandle_t make_handle(cudaStream_t stream) {
   cudnnHandle_t handle = nullptr;
@@ -232,6 +223,11 @@ std::optional<CudnnPlan> plan_for(ConvolutionPass pass, const Convolution& probl
 
 }  // namespace
 
+bool may_have_stray_nans(ConvolutionPass pass, const Convolution& p) {
+  return pass != ConvolutionPass::WeightGradient && p.groups > 1 &&
+         std::min(p.w.size(1), p.w.size(0) / p.groups) < 16 && !allows_transforms();
+}
+
 bool cudnn_supports(ConvolutionPass pass, const Convolution& problem) {
   return plan_for(pass, problem).has_value();
 }
@@ -251,12 +247,9 @@ bool convolve_with_cudnn(ConvolutionPass pass, const Convolution& problem) {
   }
   const Tensor workspace = empty({plan->workspace_bytes}, {DType::UInt8, Device::CUDA});
   void* scratch = write_bytes(workspace);
-  {
-    const std::lock_guard lock(planner.mutex);  // after the gate, which may wait for another thread
-    check_cudnn(cudnnSetStream(planner.handle(), cuda_stream()));
-    check_cudnn(plan->run(planner.handle(), addresses, scratch));
-  }
-  if (may_have_stray_nans(pass, problem)) mend_stray_nans(pass, problem);
+  const std::lock_guard lock(planner.mutex);  // after the gate, which may wait for another thread
+  check_cudnn(cudnnSetStream(planner.handle(), cuda_stream()));
+  check_cudnn(plan->run(planner.handle(), addresses, scratch));
   return true;
 }
 

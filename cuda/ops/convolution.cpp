@@ -8,6 +8,7 @@
 #include <ballast/cuda/ops/narrow.h>
 #include <ballast/cuda/ops/pointwise.h>
 #include <ballast/cuda/ops/stem.h>
+#include <ballast/cuda/ops/stray_nans.h>
 
 #include <algorithm>
 #include <bit>
@@ -67,7 +68,10 @@ struct CudaConvolution final : ConvolutionBackend {
     if (suits_cublas(problem)) return convolve_pointwise(pass, problem);
 #ifdef BALLAST_WITH_CUDNN
     const Convolution deep = with_rows_as_channels(problem);
-    if (!suits_im2col(pass, deep) && convolve_with_cudnn(pass, deep)) return;
+    if (!suits_im2col(pass, deep) && convolve_with_cudnn(pass, deep)) {
+      if (may_have_stray_nans(pass, deep)) mend_stray_nans(pass, deep);
+      return;
+    }
 #endif
     if (can_convolve_groups(pass, problem)) return convolve_groups(pass, problem);
     convolve_by_im2col(pass, problem, int64_t{256} << 20);
