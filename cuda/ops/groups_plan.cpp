@@ -11,8 +11,6 @@ namespace {
 constexpr int kMostWarps = 8;
 constexpr int kSharedPacks = (52 << 10) / 16;  // four blocks to a multiprocessor of an H100
 
-int count_of(const Divisor& number) { return static_cast<int>(number.value()); }
-
 // The size of the fewest equal parts that are no larger than `most`.
 int even_part(int64_t all, int64_t most) { return static_cast<int>(ceil_div(all, ceil_div(all, most))); }
 

@@ -6,8 +6,6 @@
 
 namespace ballast::detail::groups {
 
-__device__ __forceinline__ int count_of(const Divisor& number) { return static_cast<int>(number.value()); }
-
 // Where a staged part begins in its tensor, and the steps between its pixels.
 struct Corner {
   int group, pack, image, row, column, row_step, column_step;
