@@ -46,28 +46,28 @@ class Cifar(ProgramTest):
         self.assertEqual([name for name in first if first[name] != second[name]], ["microseconds.value"])
 
     def test_learns_and_reports(self):
-        flags = ["--preset", "small", "--steps", 40, "--batch", 32, "--json", "out.json"]
+        flags = ["--preset", "small", "--steps", 80, "--batch", 32, "--json", "out.json"]
         board = ["--tensorboard", "board"] if self.built_with("protobuf") else []
         out = self.succeeds(*self.command(*flags, *board, "--runs", 2, "--seed", 5)).stdout
-        self.assertRegex(out, r"epoch +5 .*loss .*accuracy")
+        self.assertRegex(out, r"epoch +10 .*loss .*accuracy")
         self.assertRegex(out, r"sneaker +\d+\.\d\d%")
         self.assertNotIn("\r", out)
         result = self.read_json("out.json")
         self.assertEqual((result["version"], result["dataset"]), (1, "Fashion-MNIST"))
         self.assertEqual([run["seed"] for run in result["runs"]], [5, 6])
         for run in result["runs"]:
-            self.assertGreater(min(run["accuracy"], run["accuracy_tta"]), 60)
+            self.assertGreater(min(run["accuracy"], run["accuracy_tta"]), 90)
             self.assertGreater(run["seconds"], 0)
         if board:
             events = self.folder / "board" / "seed-6"
-            self.assert_close(logged_scalars(events, "loss"), losses_in(out)[5:], 1e-4)
+            self.assert_close(logged_scalars(events, "loss"), losses_in(out)[10:], 1e-4)
             self.assert_close(logged_scalars(events, "test accuracy"), [result["runs"][1]["accuracy"]], 1e-3)
 
         # A run depends on its seed alone, not on the runs before it.
         alone = self.succeeds(*self.command(*flags, "--seed", 6)).stdout
         epochs = [[line for line in text.splitlines() if line.startswith("epoch")] for text in (out, alone)]
-        self.assertEqual(epochs[0][5:], epochs[1])
-        self.assertNotEqual(epochs[0][:5], epochs[1])
+        self.assertEqual(epochs[0][10:], epochs[1])
+        self.assertNotEqual(epochs[0][:10], epochs[1])
 
     def test_ctrl_c_saves_and_a_new_process_ends_with_the_same_bits(self):
         steps = 44 if DEVICE == "cpu" else 4000  # long enough to interrupt
