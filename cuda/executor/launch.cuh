@@ -22,6 +22,14 @@ bool launch_kernel(void (*kernel)(Parameters...), const Grid& grid,
   return launch_grid(reinterpret_cast<const void*>(kernel), grid, addresses);
 }
 
+// As with_float_type(), for kernels that never get float64.
+template <class F>
+void with_short_float(DType dtype, const F& f) {
+  with_float_type(dtype, [&]<class T>(T value) {
+    if constexpr (!std::is_same_v<T, double>) f(value);
+  });
+}
+
 __device__ __forceinline__ unsigned lane_index() { return threadIdx.x % kWarp; }
 __device__ __forceinline__ unsigned warp_index() { return threadIdx.x / kWarp; }
 

@@ -75,7 +75,7 @@ void cut_whole_rows(Tiling& t, const ChannelGeometry& geometry, int pack, int64_
 // Rows that are a multiple of `pack` apart are aligned alike, so the team is such a multiple.
 void cut_ragged_rows(Tiling& t, const ChannelGeometry& geometry, int pack) {
   const int most = kBlock / 8 * pack - (pack - 1);
-  t.tile_channels = static_cast<int>(ceil_div(geometry.channels, ceil_div(geometry.channels, most)));
+  t.tile_channels = even_part(geometry.channels, most);
   const int64_t columns = ceil_div(t.tile_channels + pack - 1, pack);
   t.team = static_cast<int>(kBlock / columns / pack * pack);
   t.split = Divisor(columns);

@@ -45,12 +45,10 @@ void copy_channels(const Tensor& to, const Tensor& from, bool folds, bool adds) 
   const Tensor& x = folds ? to : from;
   const int64_t times = (folds ? from : to).size(1) / x.size(1);
   const Divisor inner(x.layout() == Layout::ChannelsLast ? 1 : x.shape().numel(2));
-  with_float_type(x.dtype(), [&]<class T>(T) {
-    if constexpr (!std::is_same_v<T, double>) {
-      const ChannelCopies<T> copies{read<T>(from), write<T>(to), x.numel(), times, inner, folds, adds};
-      const int64_t blocks = ceil_div(x.numel(), kBlock * copies.kEach);
-      launch_kernel(for_each_kernel<ChannelCopies<T>>, blocks, blocks * kBlock, copies);
-    }
+  with_short_float(x.dtype(), [&]<class T>(T) {
+    const ChannelCopies<T> copies{read<T>(from), write<T>(to), x.numel(), times, inner, folds, adds};
+    const int64_t blocks = ceil_div(x.numel(), kBlock * copies.kEach);
+    launch_kernel(for_each_kernel<ChannelCopies<T>>, blocks, blocks * kBlock, copies);
   });
 }
 

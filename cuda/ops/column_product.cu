@@ -204,8 +204,7 @@ ColumnParts multiply_on_tensor_cores(const ColumnProduct& product) {
   p.tiles_across = static_cast<unsigned>(ceil_div(across, kTileSide));
   const int64_t tiles = int64_t{p.tiles_down} * p.tiles_across;
   const int64_t steps = ceil_div(p.rows, kStepLength);
-  const int64_t workers =
-      ceil_div(steps, ceil_div(steps, greater<int64_t>(card_limits().multiprocessors / tiles, 1)));
+  const int64_t workers = even_part(steps, greater<int64_t>(card_limits().multiprocessors / tiles, 1));
   p.hop = static_cast<unsigned>(workers * kStepLength);
 
   const ColumnParts parts{empty({workers * folded, down, across}, product.pivots.options()),

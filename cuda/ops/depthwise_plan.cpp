@@ -1,3 +1,4 @@
+#include <ballast/cuda/executor/grid.h>
 #include <ballast/cuda/ops/depthwise_plan.h>
 
 #include <algorithm>
@@ -64,7 +65,7 @@ void stage_planes(DepthwisePlan& plan, bool rows_divide) {
   int planes = static_cast<int>(std::min<int64_t>(kStagedBytes / (in_bytes + out_bytes), most_bands));
   int tile_steps = steps;
   if (planes > 0) {
-    planes = divided_up(plan.words, divided_up(plan.words, planes));
+    planes = even_part(plan.words, planes);
     in_bytes *= planes;
     out_bytes *= planes;
   } else {
@@ -78,7 +79,7 @@ void stage_planes(DepthwisePlan& plan, bool rows_divide) {
     const int64_t fitting = (kStagedBytes - halo) / (in_step + out_step);
     // A single tile stands for whole planes, which do not fit. Wide padding can leave most of a plane unread.
     if (fitting < 1 || fitting >= steps) return;
-    tile_steps = divided_up(steps, divided_up(steps, fitting));
+    tile_steps = even_part(steps, fitting);
     const int bands = std::min(most_bands, tile_steps);
     tile_steps = divided_up(tile_steps, bands) * bands;
     if (tile_steps > fitting) tile_steps -= bands;
@@ -197,7 +198,7 @@ void fill_card(DepthwisePlan& plan, int64_t resident_blocks) {
   int64_t blocks = std::max<int64_t>(resident_blocks / plan.groups.value(), 1);  // for each group
   // The fewest workers that take no more rounds than `most` would.
   const auto workers_within = [&](int64_t most) {
-    return divided_up(plan.images, divided_up(plan.images, std::max<int64_t>(most, 1)));
+    return even_part(plan.images, std::max<int64_t>(most, 1));
   };
   if (plan.staged) {
     plan.workers = workers_within(blocks / plan.tiles.value());

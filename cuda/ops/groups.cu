@@ -327,7 +327,7 @@ void run_weight_pass(const Convolution& p, GroupsPlan plan) {
             plan.shared_bytes, plan.warps * kWarp);
   const int64_t most_workers = std::max<int64_t>(
       resident_blocks(reinterpret_cast<const void*>(weight_kernel<T>), grid) / grid.blocks, 1);
-  plan.workers = static_cast<int>(ceil_div(plan.tiles, ceil_div(plan.tiles, most_workers)));
+  plan.workers = even_part(plan.tiles, most_workers);
   grid.blocks *= plan.workers;
   const Tensor sums = empty({plan.workers, 1, p.w.numel()}, {DType::Float32, Device::CUDA});
   plan.in.data = const_cast<void*>(read_bytes(p.x));
@@ -349,11 +349,9 @@ void convolve_groups(ConvolutionPass pass, const Convolution& problem) {
   static LaunchCounter launches("GPU groups");
   launches.add();
   const GroupsPlan plan = plan_groups(pass, problem).value();
-  with_float_type(problem.x.dtype(), [&]<class T>(T) {
-    if constexpr (!std::is_same_v<T, double>) {
-      if (pass == ConvolutionPass::WeightGradient) return groups::run_weight_pass<T>(problem, plan);
-      groups::run_data_pass<T>(pass, problem, plan);
-    }
+  with_short_float(problem.x.dtype(), [&]<class T>(T) {
+    if (pass == ConvolutionPass::WeightGradient) return groups::run_weight_pass<T>(problem, plan);
+    groups::run_data_pass<T>(pass, problem, plan);
   });
 }
 

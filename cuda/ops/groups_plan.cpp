@@ -1,4 +1,5 @@
 #include <ballast/core/runtime/tensor_impl.h>
+#include <ballast/cuda/executor/grid.h>
 #include <ballast/cuda/ops/groups_plan.h>
 
 #include <algorithm>
@@ -10,9 +11,6 @@ namespace {
 
 constexpr int kMostWarps = 8;
 constexpr int kSharedPacks = (52 << 10) / 16;  // four blocks to a multiprocessor of an H100
-
-// The size of the fewest equal parts that are no larger than `most`.
-int even_part(int64_t all, int64_t most) { return static_cast<int>(ceil_div(all, ceil_div(all, most))); }
 
 GroupsAxis axis_of(bool of_input, int filter, int stride, int padding, int dilation) {
   const int common = filter == 1 ? stride : std::gcd(stride, dilation);

@@ -339,7 +339,7 @@ bool LayerNormInOnePass::run<CudaExecutor>() const {
   // Short blocks keep the card at one place in memory. They pay where a turn has little set-up, and no sums
   // to leave.
   const bool brief = !backward && rows && pack == 4;
-  grid.blocks = brief ? turns : ceil_div(turns, ceil_div(turns, resident_blocks(kernel, grid)));
+  grid.blocks = brief ? turns : even_part(turns, resident_blocks(kernel, grid));
   p.units_at_once = static_cast<unsigned>(grid.blocks * units_in_block);
   if (backward && results->wants_parameters) {
     results->dweights = empty({grid.blocks, length}, problem.stats.options());

@@ -426,8 +426,7 @@ void convolve_narrow(ConvolutionPass pass, const Convolution& problem) {
   });
   Grid grid(0, static_cast<int>(p.zeros) + 16,
             of_weight && p.chunks > 8 * kChunksInWarp ? kBlock + kWarp : kBlock);
-  grid.blocks =
-      ceil_div(p.tiles, ceil_div(p.tiles, resident_blocks(reinterpret_cast<const void*>(kernel), grid)));
+  grid.blocks = even_part(p.tiles, resident_blocks(reinterpret_cast<const void*>(kernel), grid));
   const Tensor sums =
       of_weight ? empty({grid.blocks, 1, problem.w.numel()}, {DType::Float32, problem.x.device()}) : Tensor();
   const auto memory_of = [&](const Tensor& x) {

@@ -282,7 +282,7 @@ void multiply_on_tensor_cores(const RowProduct& product) {
   const int64_t tiles = ceil_div(p.rows, kTileSide);
   const int64_t most =
       greater<int64_t>(resident_blocks(reinterpret_cast<const void*>(kernel), grid) / p.column_tiles, 1);
-  const int64_t workers = ceil_div(tiles, ceil_div(tiles, most));
+  const int64_t workers = even_part(tiles, most);
   p.hop = static_cast<unsigned>(workers * kTileSide);
   grid.blocks = workers * p.column_tiles;
   launch_kernel(kernel, grid, p);

@@ -153,9 +153,8 @@ void mend_as(bool forward, const Convolution& p) {
 void mend_stray_nans(ConvolutionPass pass, const Convolution& problem) {
   static LaunchCounter launches("GPU stray NaNs");
   launches.add();
-  with_float_type(problem.x.dtype(), [&]<class T>(T) {
-    if constexpr (!std::is_same_v<T, double>) mend_as<T>(pass == ConvolutionPass::Output, problem);
-  });
+  with_short_float(problem.x.dtype(),
+                   [&]<class T>(T) { mend_as<T>(pass == ConvolutionPass::Output, problem); });
 }
 
 }  // namespace ballast::detail
