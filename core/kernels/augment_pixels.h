@@ -1,6 +1,7 @@
 #pragma once
 
 #include <ballast/core/kernels/augment_plan.h>
+#include <ballast/core/kernels/byte_normalizer.h>
 #include <ballast/core/kernels/kernel.h>
 
 // The kernels of core/ops/augment.h that follow the choices. Results are cut to bytes where torchvision's
@@ -223,7 +224,7 @@ struct FinishPixel {
   DType to_type, from_type;
   A erased_value;
   bool noise;
-  A mean[kMaxImageChannels], inverse_stddev[kMaxImageChannels];
+  ByteNormalizer<A> normalize;
 
   BALLAST_NOINLINE static float normal(uint64_t seed, int channel, ImageStrides::Place p) {
     const RandomBits bits = philox(seed, uint64_t(channel), uint64_t(p.y) << 32 | uint64_t(p.x));
@@ -235,8 +236,7 @@ struct FinishPixel {
     const ImageFinish& finish = finishes[p.n];
     if (box_has(finish.erased, p)) return erased_value + A(noise ? normal(finish.noise_seed, c, p) : 0);
     const int64_t i = from({p.n, p.y, finish.mirror ? from.width - 1 - p.x : p.x}, c);
-    if (from_type == DType::UInt8)
-      return (A(static_cast<const uint8_t*>(x)[i]) * (A(1) / 255) - mean[c]) * inverse_stddev[c];
+    if (from_type == DType::UInt8) return normalize(A(static_cast<const uint8_t*>(x)[i]), c);
     if (from_type == DType::Float16) return convert<A>(static_cast<const Float16*>(x)[i]);
     if (from_type == DType::BFloat16) return convert<A>(static_cast<const BFloat16*>(x)[i]);
     return static_cast<const A*>(x)[i];

@@ -110,21 +110,16 @@ void AdjustImages::run() const {
 template <class Exec>
 void FinishImages::run() const {
   with_wide_type(y.dtype(), [&]<class A>(A) {
-    FinishPixel<A> finish{write_bytes(y),
-                          read_bytes(x),
-                          static_cast<const ImageFinish*>(read_bytes(finishes)),
-                          ImageStrides(y),
-                          ImageStrides(x),
-                          y.dtype(),
-                          x.dtype(),
-                          A(erased_value),
-                          noise,
-                          {},
-                          {}};
-    for (int c = 0; c < kMaxImageChannels && x.dtype() == DType::UInt8; ++c) {
-      finish.mean[c] = A(format.mean[c % format.mean.size()]);
-      finish.inverse_stddev[c] = A(1 / format.stddev[c % format.stddev.size()]);
-    }
+    const FinishPixel<A> finish{write_bytes(y),
+                                read_bytes(x),
+                                static_cast<const ImageFinish*>(read_bytes(finishes)),
+                                ImageStrides(y),
+                                ImageStrides(x),
+                                y.dtype(),
+                                x.dtype(),
+                                A(erased_value),
+                                noise,
+                                x.dtype() == DType::UInt8 ? ByteNormalizer<A>(format) : ByteNormalizer<A>()};
     Exec::for_each(finish.to.pixels, finish);
   });
 }

@@ -43,6 +43,7 @@ struct RenderImages {
 }  // namespace ballast::detail
 
 #ifdef BALLAST_KERNELS
+#include <ballast/core/kernels/byte_normalizer.h>
 #include <ballast/core/kernels/kernel.h>
 #include <ballast/core/kernels/philox.h>
 
@@ -114,7 +115,7 @@ struct Render {
   bool channels_last;
   Divisor out_channels, out_height, out_width;
   float row_step, column_step;
-  float mean[kMaxImageChannels], inverse_stddev[kMaxImageChannels];
+  ByteNormalizer<float> normalize;
 
   // Where an output row or column lies in the shifted image.
   struct Between {
@@ -143,8 +144,7 @@ struct Render {
     return images + (plan.source * channels + channel) * height * width;
   }
   BALLAST_INLINE float normalized(float level, const ImagePlan& plan, int64_t channel) const {
-    return ((level * (1.0F / 255) - mean[channel]) * inverse_stddev[channel] + plan.brightness) *
-           plan.contrast;
+    return (normalize(level, channel) + plan.brightness) * plan.contrast;
   }
 
   BALLAST_INLINE float value(int64_t index) const {
@@ -224,25 +224,20 @@ void PlanFixedImages::run() const {
 template <class Exec>
 void RenderImages::run() const {
   with_float_type(batch.dtype(), [&]<class T>(T) {
-    Render<T> render{write<T>(batch),
-                     batch.numel(),
-                     read<uint8_t>(images),
-                     static_cast<const ImagePlan*>(read_bytes(plans)),
-                     int(images.size(1)),
-                     int(images.size(2)),
-                     int(images.size(3)),
-                     batch.layout() == Layout::ChannelsLast,
-                     Divisor(batch.size(1)),
-                     Divisor(batch.size(2)),
-                     Divisor(batch.size(3)),
-                     float(images.size(2)) / float(batch.size(2)),
-                     float(images.size(3)) / float(batch.size(3)),
-                     {},
-                     {}};
-    for (int c = 0; c < render.channels; ++c) {
-      render.mean[c] = float(format.mean[c % format.mean.size()]);
-      render.inverse_stddev[c] = float(1 / format.stddev[c % format.stddev.size()]);
-    }
+    const Render<T> render{write<T>(batch),
+                           batch.numel(),
+                           read<uint8_t>(images),
+                           static_cast<const ImagePlan*>(read_bytes(plans)),
+                           int(images.size(1)),
+                           int(images.size(2)),
+                           int(images.size(3)),
+                           batch.layout() == Layout::ChannelsLast,
+                           Divisor(batch.size(1)),
+                           Divisor(batch.size(2)),
+                           Divisor(batch.size(3)),
+                           float(images.size(2)) / float(batch.size(2)),
+                           float(images.size(3)) / float(batch.size(3)),
+                           ByteNormalizer<float>(format)};
     if constexpr (Exec::kVectorizes) {
       Exec::for_each_team(batch.size(0), batch.shape().numel(1), render);
     } else {
