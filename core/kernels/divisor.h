@@ -21,6 +21,9 @@ class Divisor {
   }
 
   BALLAST_INLINE int64_t value() const { return value_; }
+  // For a divisor below 2^31, where arithmetic in 32 bits is cheaper.
+  BALLAST_INLINE int as_int() const { return static_cast<int>(value_); }
+  BALLAST_INLINE unsigned as_unsigned() const { return static_cast<unsigned>(value_); }
 
   // For a number and a divisor below 2^31.
   BALLAST_INLINE uint32_t quotient(uint32_t n) const {
@@ -42,7 +45,7 @@ class Divisor {
 // Splits off the fastest digit of a mixed-radix number below 2^31.
 BALLAST_INLINE int take_digit(unsigned& number, const Divisor& radix) {
   const unsigned rest = radix.quotient(number);
-  const unsigned digit = number - rest * static_cast<unsigned>(radix.value());
+  const unsigned digit = number - rest * radix.as_unsigned();
   number = rest;
   return static_cast<int>(digit);
 }

@@ -45,9 +45,9 @@ struct PixelGrid {
     const uint32_t pixel = packs.quotient(uint32_t(call));
     const uint32_t line = width.quotient(pixel);
     const uint32_t group = height.quotient(line);
-    return {int64_t{group} * image_step, int(line - group * uint32_t(height.value())),
-            int(pixel - line * uint32_t(width.value())),
-            int64_t{uint32_t(call) - pixel * uint32_t(packs.value())} * depth_step};
+    return {int64_t{group} * image_step, int(line - group * height.as_unsigned()),
+            int(pixel - line * width.as_unsigned()),
+            int64_t{uint32_t(call) - pixel * packs.as_unsigned()} * depth_step};
   }
 };
 

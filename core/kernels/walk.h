@@ -82,7 +82,7 @@ struct PackWalk {
       BALLAST_UNROLL
       for (int i = 0; i < N; ++i) {
         const uint32_t rest = sizes[axis].quotient(indices[i]);
-        sums[i] += (indices[i] - rest * static_cast<uint32_t>(sizes[axis].value())) * strides[axis];
+        sums[i] += (indices[i] - rest * sizes[axis].as_unsigned()) * strides[axis];
         indices[i] = rest;
       }
     }

@@ -115,8 +115,8 @@ struct Drop {
     };
     uint32_t kept = 0;
     if (evenly_spaced) {
-      const auto depth = uint32_t(channels.value());
-      const auto area = uint32_t(pixels.value());
+      const auto depth = channels.as_unsigned();
+      const auto area = pixels.as_unsigned();
       const uint32_t pixel = channels.quotient(uint32_t(first));
       const uint32_t image = pixels.quotient(pixel);
       const uint32_t start = (image * (depth - 1) + uint32_t(first) - pixel * depth) * area + pixel;

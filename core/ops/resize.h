@@ -65,7 +65,7 @@ struct ResizeAxis {
   };
 
   BALLAST_INLINE Readers readers(int i) const {
-    const int whole = int(unit.value());
+    const int whole = unit.as_int();
     const int64_t place = int64_t{i} * whole - start;
     const auto first_from = [&](int64_t bound) {
       return int(lesser<int64_t>(by_step.divide(greater<int64_t>(bound + step - 1, 0)).quotient, out));

@@ -17,8 +17,7 @@ struct Tile {
 
   __device__ Tile(const Tiling& t, unsigned index) {
     const unsigned batch = t.tiles_per_batch.quotient(index);
-    const int64_t first =
-        int64_t{index - batch * static_cast<unsigned>(t.tiles_per_batch.value())} * t.tile_channels;
+    const int64_t first = int64_t{index - batch * t.tiles_per_batch.as_unsigned()} * t.tile_channels;
     channel = batch * t.channels + first;
     offset = batch * t.batch_pitch + first * t.inner;
     channels = static_cast<int>(lesser<int64_t>(t.tile_channels, t.channels - first));
@@ -52,7 +51,7 @@ struct Seat {
 
   __device__ explicit Seat(const Tiling& t) {
     const int high = static_cast<int>(t.split.quotient(threadIdx.x));
-    const int low = static_cast<int>(threadIdx.x) - high * static_cast<int>(t.split.value());
+    const int low = static_cast<int>(threadIdx.x) - high * t.split.as_int();
     column = t.form == Tiling::kPlanes ? high : low;
     rank = t.form == Tiling::kPlanes ? low : high;
   }
@@ -70,7 +69,7 @@ struct Seat {
     if (kRagged && t.form == Tiling::kRows)
       return {at - static_cast<unsigned>(tile.offset + rank * t.pitch) % N, 0};
     const unsigned high = t.period.quotient(at);
-    const unsigned low = at - high * static_cast<unsigned>(t.period.value());
+    const unsigned low = at - high * t.period.as_unsigned();
     return kRagged ? Place{low, static_cast<int>(high)} : Place{high, static_cast<int>(low)};
   }
 
@@ -90,8 +89,7 @@ struct Seat {
     if constexpr (kWhole) {
       return {c.start + static_cast<Offset>(item) * N + segment * static_cast<Offset>(t.gap), item < c.end};
     } else {
-      const unsigned pack =
-          t.form == Tiling::kPlanes ? item - segment * static_cast<unsigned>(t.run.value()) : column;
+      const unsigned pack = t.form == Tiling::kPlanes ? item - segment * t.run.as_unsigned() : column;
       const Offset first = c.start + segment * static_cast<Offset>(t.pitch);
       const int at = static_cast<int>(pack * N - static_cast<unsigned>(first) % N);
       const int left = static_cast<int>(lesser<Offset>(c.length, static_cast<Offset>(t.values) - first)) - at;

@@ -43,8 +43,8 @@ __global__ void __launch_bounds__(kBlock, 4)
   const int thread = static_cast<int>(threadIdx.x);
   const uint32_t strip = tiles.down.quotient(blockIdx.x);
   const uint32_t matrix = tiles.across.quotient(strip);
-  const int top = (blockIdx.x - strip * uint32_t(tiles.down.value())) << row_shift;
-  const int left = (strip - matrix * uint32_t(tiles.across.value())) << column_shift;
+  const int top = (blockIdx.x - strip * tiles.down.as_unsigned()) << row_shift;
+  const int left = (strip - matrix * tiles.across.as_unsigned()) << column_shift;
   const int rows = int(t.rows) - top;
   const int columns = int(t.columns) - left;
   const auto start = t.batch.offsets(matrix);

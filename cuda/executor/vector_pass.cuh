@@ -25,10 +25,10 @@ struct VectorTile {
   __device__ VectorTile(const VectorTiles& tiles, uint32_t index) : plan(tiles) {
     const uint32_t band = plan.column_tiles.quotient(index);
     const uint32_t group = plan.chunks.quotient(band);
-    chunk = band - group * uint32_t(plan.chunks.value());
+    chunk = band - group * plan.chunks.as_unsigned();
     first_slab = int64_t{group} * plan.slabs;
     first_position = chunk * plan.positions;
-    first_column = (index - band * uint32_t(plan.column_tiles.value())) * plan.columns.value();
+    first_column = (index - band * plan.column_tiles.as_unsigned()) * plan.columns.value();
     slabs = int(lesser<int64_t>(plan.slabs, plan.split.outer - first_slab));
     positions = int(lesser<int64_t>(plan.positions, plan.split.length - first_position));
     columns = int(lesser(plan.columns.value(), plan.split.inner - first_column));
@@ -190,7 +190,7 @@ __global__ void __launch_bounds__(kBlock, 4)
 
   for (int round = 0; round < tile.slabs * tile.columns; round += seats) {
     const int slab = int(plan.columns.quotient(round + seat));
-    const int column = round + seat - slab * int(plan.columns.value());
+    const int column = round + seat - slab * plan.columns.as_int();
     const bool active = slab < tile.slabs && column < tile.columns;
     const int64_t vector = (tile.first_slab + slab) * plan.split.inner + tile.first_column + column;
     typename Op::Lane lane{};

@@ -59,7 +59,7 @@ void VectorTiles::choose_extents(int element_bytes, int inputs, bool keep_whole)
 }
 
 void VectorTiles::lay_out(int pack) {
-  const auto width = static_cast<int>(columns.value());
+  const auto width = columns.as_int();
   int packs = 0;  // that cover a segment
   if (width < split.inner) {
     const auto excess = static_cast<int>(split.inner % pack);

@@ -66,10 +66,8 @@ struct Attender {
   const AttentionSweep& p;
   const uint32_t shared = dynamic_shared();  // the block's own rows, and then two stages
   const unsigned index = p.blocks_in_matrix.quotient(blockIdx.x);
-  const unsigned sample = p.heads.quotient(index),
-                 head = index - sample * static_cast<unsigned>(p.heads.value());
-  const unsigned block_row =
-      (blockIdx.x - index * static_cast<unsigned>(p.blocks_in_matrix.value())) * kHeadRows;
+  const unsigned sample = p.heads.quotient(index), head = index - sample * p.heads.as_unsigned();
+  const unsigned block_row = (blockIdx.x - index * p.blocks_in_matrix.as_unsigned()) * kHeadRows;
   const unsigned warp_row = block_row + warp_index() * 16;
   const unsigned quad = lane_index() / 4, member = lane_index() % 4;
   uint32_t held[kOwned][kPacks / 2][4] = {};

@@ -108,8 +108,8 @@ struct Strip {
                     .bits_from(wanted_columns.begin)),
         offset(operand.rows.position(row_phase, 0) * operand.rows.stride +
                operand.columns.position(column_phase, wanted_columns.begin) * operand.columns.stride),
-        row_step(static_cast<int>(operand.rows.step.value()) * operand.rows.stride),
-        column_step(static_cast<int>(operand.columns.step.value()) * operand.columns.stride) {}
+        row_step(operand.rows.step.as_int() * operand.rows.stride),
+        column_step(operand.columns.step.as_int() * operand.columns.stride) {}
 };
 
 // Leaves the words of missing columns as they are, which is zero.
@@ -327,7 +327,7 @@ struct Walker {
   // Adds up the threads of each channel in a fixed order. `first_own` is thread 0's word within the group.
   __device__ __forceinline__ void write_sums(const DepthwisePlan& p, float* shared, int64_t chunk,
                                              int first_word, int words, int first_own) {
-    const auto group = static_cast<int>(p.group.value());
+    const auto group = p.group.as_int();
     float* sums = p.partial_sums + (chunk * p.taps * p.words + first_word) * V;
 #pragma unroll
     for (int r = 0; r < kWidth; ++r) {
@@ -361,7 +361,7 @@ struct Tile {
       : offset(0), bytes(planes * operand.word_stride) {
     if (p.tiles.value() == 1) return;
     const Lattice& rows = operand.rows;
-    const int last_phase = static_cast<int>(p.row_phases.value()) - 1;
+    const int last_phase = p.row_phases.as_int() - 1;
     offset = lesser(greater(rows.position(0, points.begin), 0), rows.size) * rows.stride;
     bytes =
         greater(lesser(rows.position(last_phase, points.end - 1) + 1, rows.size) * rows.stride - offset, 0);
@@ -383,8 +383,8 @@ __global__ void __launch_bounds__(kDepthwiseBlock, resident_blocks(V, kWidth, kS
   const bool staged = V == 1 && p.staged;
 
   unsigned chunk = blockIdx.x;
-  const int first_word = take_digit(chunk, p.groups) * static_cast<int>(p.group.value());
-  const int words = lesser(static_cast<int>(p.group.value()), p.words - first_word);
+  const int first_word = take_digit(chunk, p.groups) * p.group.as_int();
+  const int words = lesser(p.group.as_int(), p.words - first_word);
   unsigned first_thread = staged ? 0 : chunk * kDepthwiseBlock;
   unsigned index = first_thread + threadIdx.x;
   const int own = take_digit(index, p.group);
@@ -394,7 +394,7 @@ __global__ void __launch_bounds__(kDepthwiseBlock, resident_blocks(V, kWidth, kS
   const int band = take_digit(index, p.bands);
   const bool idle = own >= words || (staged ? index > 0 : index >= static_cast<unsigned>(p.workers));
   unsigned worker = staged ? chunk : index;
-  const int tile_steps = static_cast<int>(p.bands.value()) * p.band_steps;
+  const int tile_steps = p.bands.as_int() * p.band_steps;
   const int tile_step = take_digit(worker, p.tiles) * tile_steps;
   const int step = tile_step + band * p.band_steps;
 

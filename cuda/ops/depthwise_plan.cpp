@@ -188,7 +188,7 @@ std::optional<DepthwisePlan> plan_depthwise(const DepthwiseShape& shape) {
     stage_planes(plan, !swapped && !plan.has_holes);
   }
   plan.groups = Divisor(divided_up(plan.words, plan.group.value()));
-  const int filter_bytes = static_cast<int>(plan.group.value()) * plan.taps * variant.bytes() + 16;
+  const int filter_bytes = plan.group.as_int() * plan.taps * variant.bytes() + 16;
   const int sum_bytes = kDepthwiseBlock * variant.width * variant.channels() * 4;
   plan.shared_bytes = std::max(plan.shared_bytes, shape.of_weight ? sum_bytes : filter_bytes);
   return plan;

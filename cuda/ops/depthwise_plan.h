@@ -50,12 +50,12 @@ struct Lattice {
   int stride = 0;  // in bytes, from one position to the next
 
   BALLAST_INLINE int position(int phase, int i) const {
-    return origin + phase * phase_step + i * static_cast<int>(step.value());
+    return origin + phase * phase_step + i * step.as_int();
   }
   // How many of a phase's points, from 0 on, lie before `limit`.
   BALLAST_INLINE int points_before(int phase, int limit) const {
     const int distance = greater(limit - position(phase, 0), 0);
-    return static_cast<int>(step.quotient(distance + static_cast<int>(step.value()) - 1));
+    return static_cast<int>(step.quotient(distance + step.as_int() - 1));
   }
 };
 

@@ -195,15 +195,15 @@ __global__ void __launch_bounds__(kBlock, 4) data_kernel(const __grid_constant__
   const int warp_pack = take_digit(warp_group, p.out.staged_packs);
   Corners corners(p, tile, bundle, 0, out_part, row_phase, column_phase);
   const GroupsAxis::Phase &down = p.down.phase[row_phase], &across = p.across.phase[column_phase];
-  const int taps = down.taps * across.taps, staged_packs = count_of(p.in.staged_packs);
+  const int taps = down.taps * across.taps, staged_packs = p.in.staged_packs.as_int();
 
   const uint32_t shared = dynamic_shared();
   const Operands from{shared + 16 * warp_group * staged_packs * p.in.pitch,
-                      shared + p.second_offset + 16 * warp_index() * staged_packs * count_of(p.part_taps) * N,
+                      shared + p.second_offset + 16 * warp_index() * staged_packs * p.part_taps.as_int() * N,
                       shared + p.shared_bytes - 16, pixels, chunks};
   if (threadIdx.x == 0) store_shared(from.zeros, uint4{});
   for (int i = threadIdx.x; i < kTilePixels; i += blockDim.x)
-    pixels[i] = i < count_of(p.out.pixels) ? first_input(p, Pixel(p.out, i)) : 0;
+    pixels[i] = i < p.out.pixels.as_int() ? first_input(p, Pixel(p.out, i)) : 0;
   for (int i = threadIdx.x; i < staged_packs * taps; i += blockDim.x) {
     const int pack = i / taps, r = i % taps / across.taps, s = i % across.taps;
     chunks[i] = chunk_offset(p, pack, r, s);
@@ -238,12 +238,12 @@ __global__ void __launch_bounds__(kBlock, 2) weight_kernel(const __grid_constant
   constexpr int N = kPackSize<T>;
   __shared__ int pixels[kTilePixels], chunks[kMostSummedChunks];
   unsigned worker = blockIdx.x, warp_group = warp_index();
-  const int first_tap = take_digit(worker, p.tap_parts) * count_of(p.part_taps);
+  const int first_tap = take_digit(worker, p.tap_parts) * p.part_taps.as_int();
   const int in_part = take_digit(worker, p.in.parts);
   const int out_part = take_digit(worker, p.out.parts);
   const int bundle = take_digit(worker, p.bundles);
   const int warp_pack = take_digit(warp_group, p.out.staged_packs);
-  const int staged_packs = count_of(p.in.staged_packs), count = staged_packs * count_of(p.part_taps);
+  const int staged_packs = p.in.staged_packs.as_int(), count = staged_packs * p.part_taps.as_int();
 
   const uint32_t shared = dynamic_shared();
   const Operands from{shared + 16 * warp_group * staged_packs * p.in.pitch,
@@ -265,15 +265,15 @@ __global__ void __launch_bounds__(kBlock, 2) weight_kernel(const __grid_constant
     for (int i = threadIdx.x; i < kTilePixels; i += blockDim.x) {
       Pixel pixel(p.out, i);
       const int offset = first_input(p, pixel);
-      pixels[i] = i < count_of(p.out.pixels) && pixel.move(p, p.out, corners.out) ? offset : kAbsent;
+      pixels[i] = i < p.out.pixels.as_int() && pixel.move(p, p.out, corners.out) ? offset : kAbsent;
     }
     await_staging();
-    gradients.add(from, count, count_of(p.out.pixels));
+    gradients.add(from, count, p.out.pixels.as_int());
     __syncthreads();
   }
 
   const int group = bundle * p.bundle + static_cast<int>(warp_group);
-  const int first_output = (out_part * count_of(p.out.staged_packs) + warp_pack) * N;
+  const int first_output = (out_part * p.out.staged_packs.as_int() + warp_pack) * N;
   float* sums = p.partial_sums + int64_t{worker} * p.groups * p.out.channels * p.w.channels * p.w.taps;
   gradients.for_each(count, [&](unsigned chunk, int input, int output, float sum) {
     const int tap = first_tap + take_digit(chunk, p.part_taps);

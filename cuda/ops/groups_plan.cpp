@@ -102,11 +102,11 @@ bool choose_tile(GroupsPlan& plan) {
   }
   plan.tiles_down = Divisor(ceil_div(height, plan.out.rows.value()));
   plan.tiles_across = Divisor(ceil_div(width, plan.out.columns.value()));
-  plan.in.rows = Divisor(inputs_for(plan.down, count_of(plan.out.rows)));
-  plan.in.columns = Divisor(inputs_for(plan.across, count_of(plan.out.columns)));
+  plan.in.rows = Divisor(inputs_for(plan.down, plan.out.rows.as_int()));
+  plan.in.columns = Divisor(inputs_for(plan.across, plan.out.columns.as_int()));
   for (GroupsOperand* operand : {&plan.in, &plan.out})
     operand->pixels = Divisor(plan.tile_images * operand->rows.value() * operand->columns.value());
-  plan.in.pitch = count_of(plan.in.pixels) | 1;
+  plan.in.pitch = plan.in.pixels.as_int() | 1;
   plan.out.pitch = kTilePixels | 1;
   return plan.tiles > 0;
 }

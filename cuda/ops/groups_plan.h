@@ -17,8 +17,6 @@ constexpr int kTilePixels = 128;
 constexpr int kMostStagedChunks = 64;
 constexpr int kMostSummedChunks = 28;  // whose weights' gradients fit a warp's registers
 
-BALLAST_INLINE int count_of(const Divisor& number) { return static_cast<int>(number.value()); }
-
 struct GroupsAxis {
   struct Phase {
     int taps = 0, first_tap = 0;

@@ -17,23 +17,23 @@ struct Corners {
 
   __device__ Corners(const GroupsPlan& p, unsigned tile, int bundle, int in_part, int out_part, int row_phase,
                      int column_phase) {
-    const int column = take_digit(tile, p.tiles_across) * count_of(p.out.columns);
-    const int row = take_digit(tile, p.tiles_down) * count_of(p.out.rows);
+    const int column = take_digit(tile, p.tiles_across) * p.out.columns.as_int();
+    const int row = take_digit(tile, p.tiles_down) * p.out.rows.as_int();
     const int image = static_cast<int>(tile) * p.tile_images;
     in = {bundle * p.bundle,
-          in_part * count_of(p.in.staged_packs),
+          in_part * p.in.staged_packs.as_int(),
           image,
           p.down.phase[row_phase].in_origin + row * p.down.stride * p.down.in_step,
           p.across.phase[column_phase].in_origin + column * p.across.stride * p.across.in_step,
           p.down.in_step,
           p.across.in_step};
     out = {in.group,
-           out_part * count_of(p.out.staged_packs),
+           out_part * p.out.staged_packs.as_int(),
            image,
-           row_phase + row * count_of(p.down.phases),
-           column_phase + column * count_of(p.across.phases),
-           count_of(p.down.phases),
-           count_of(p.across.phases)};
+           row_phase + row * p.down.phases.as_int(),
+           column_phase + column * p.across.phases.as_int(),
+           p.down.phases.as_int(),
+           p.across.phases.as_int()};
   }
 };
 
@@ -58,12 +58,12 @@ struct Pixel {
 
 // In bytes, the staged input that an output pixel's first tap reads, and how far from it another tap does.
 __device__ __forceinline__ int first_input(const GroupsPlan& p, const Pixel& out) {
-  return 16 * ((out.image * count_of(p.in.rows) + out.row * p.down.stride) * count_of(p.in.columns) +
+  return 16 * ((out.image * p.in.rows.as_int() + out.row * p.down.stride) * p.in.columns.as_int() +
                out.column * p.across.stride);
 }
 __device__ __forceinline__ int chunk_offset(const GroupsPlan& p, int pack, int down, int across) {
   return 16 *
-         (pack * p.in.pitch + down * p.down.dilation * count_of(p.in.columns) + across * p.across.dilation);
+         (pack * p.in.pitch + down * p.down.dilation * p.in.columns.as_int() + across * p.across.dilation);
 }
 
 // One of the packs of a staged part. Adjacent ones are adjacent in the tensor.
@@ -95,7 +95,7 @@ __device__ __forceinline__ void stage(const GroupsPlan& p, const GroupsOperand& 
                                       uint32_t to) {
   constexpr int N = kPackSize<T>;
   constexpr int kAtOnce = 16 / N;
-  const unsigned count = count_of(x.bundle_packs) * count_of(x.pixels);
+  const unsigned count = x.bundle_packs.as_int() * x.pixels.as_int();
   if (x.whole_packs) {
 #pragma unroll 1
     for (unsigned i = threadIdx.x; i < count; i += blockDim.x) {
@@ -134,8 +134,7 @@ template <class T>
 __device__ __forceinline__ void unstage(const GroupsPlan& p, const GroupsOperand& x, const Corner& corner,
                                         uint32_t from) {
 #pragma unroll 1
-  for (unsigned i = threadIdx.x; i < unsigned(count_of(x.bundle_packs) * count_of(x.pixels));
-       i += blockDim.x) {
+  for (unsigned i = threadIdx.x; i < unsigned(x.bundle_packs.as_int() * x.pixels.as_int()); i += blockDim.x) {
     const StagedPack<T> pack(p, x, corner, i);
     const auto values = load_shared<Pack<T, kPackSize<T>>>(from + pack.shared);
     if (x.whole_packs) {

@@ -80,7 +80,7 @@ struct NormSeat {
   __device__ __forceinline__ Packs packs(unsigned of_turn) const {
     const unsigned unit = of_turn + seat * (kRows ? kHeld : 1);
     if constexpr (kRows) return {unit, unit * p.pack_step + rank, static_cast<int>(limit - unit)};
-    const unsigned across = static_cast<unsigned>(p.packs_across.value());
+    const unsigned across = p.packs_across.as_unsigned();
     return {unit * N, (p.packs_across.quotient(unit) * (p.length - 1) + rank) * across + unit,
             unit < limit ? kHeld : 0};
   }

@@ -46,10 +46,6 @@ struct Narrow {
   unsigned offsets[3][kMostChunks];
 };
 
-__device__ __forceinline__ unsigned value_of(const Divisor& divisor) {
-  return static_cast<unsigned>(divisor.value());
-}
-
 struct NarrowTile {
   const Narrow& p;
   unsigned image, first_window, first_row, first_column;  // the last two count windows
@@ -57,14 +53,14 @@ struct NarrowTile {
   __device__ NarrowTile(const Narrow& plan, unsigned index) : p(plan) {
     const unsigned strip = p.tiles_in_strip.quotient(index);
     image = p.strips.quotient(strip);
-    first_window = (index - strip * value_of(p.tiles_in_strip)) * kWindows;
+    first_window = (index - strip * p.tiles_in_strip.as_unsigned()) * kWindows;
     first_row = p.strip.quotient(first_window);
-    first_column = (strip - image * value_of(p.strips)) * value_of(p.strip);
+    first_column = (strip - image * p.strips.as_unsigned()) * p.strip.as_unsigned();
   }
 
   // How many of its windows lie within the strip's rows.
   __device__ unsigned windows() const {
-    return lesser<unsigned>(p.windows_down * value_of(p.strip) - first_window, kWindows);
+    return lesser<unsigned>(p.windows_down * p.strip.as_unsigned() - first_window, kWindows);
   }
 
   struct Window {
@@ -75,16 +71,16 @@ struct NarrowTile {
 
   __device__ __forceinline__ Window window(unsigned i) const {
     const unsigned row = p.strip.quotient(first_window + i),
-                   across = first_window + i - row * value_of(p.strip);
+                   across = first_window + i - row * p.strip.as_unsigned();
     const unsigned column = first_column + across, side = p.pools ? 1 : 2;
     const bool below = p.pools || 2 * row + 1 < p.out_height,
                beside = p.pools || 2 * column + 1 < p.out_width;
     return {2 * (row - first_row) * p.row_pitch + across * p.pixel_pitch,
-            ((image * p.out_height + row * side) * p.out_width + column * side) * value_of(p.out_packs),
+            ((image * p.out_height + row * side) * p.out_width + column * side) * p.out_packs.as_unsigned(),
             row < p.windows_down && column < p.windows_across ? (below ? 15U : 3U) & (beside ? 15U : 5U) : 0};
   }
   __device__ unsigned to_place(int place) const {
-    return (place / 2 * p.out_width + place % 2) * value_of(p.out_packs);
+    return (place / 2 * p.out_width + place % 2) * p.out_packs.as_unsigned();
   }
 
   // A thread keeps to one pack of a row.
@@ -92,13 +88,13 @@ struct NarrowTile {
     const unsigned rows_at_once = p.row_packs.quotient(blockDim.x);
     unsigned down = p.row_packs.quotient(threadIdx.x);
     if (down >= rows_at_once) return;
-    const unsigned in_row = threadIdx.x - down * value_of(p.row_packs);
-    const unsigned across = p.packs.quotient(in_row), pack = in_row - across * value_of(p.packs);
+    const unsigned in_row = threadIdx.x - down * p.row_packs.as_unsigned();
+    const unsigned across = p.packs.quotient(in_row), pack = in_row - across * p.packs.as_unsigned();
     const unsigned column = 2 * first_column - p.padding_across + across,
                    top = 2 * first_row - p.padding_down;
-    const unsigned height = column < p.width ? p.height : 0, line = p.width * value_of(p.packs);
+    const unsigned height = column < p.width ? p.height : 0, line = p.width * p.packs.as_unsigned();
     const unsigned rows = 2 * (p.strip.quotient(first_window + windows() - 1) - first_row + 1) + p.reach_down;
-    const unsigned origin = (image * p.height + top) * line + column * value_of(p.packs) + pack;
+    const unsigned origin = (image * p.height + top) * line + column * p.packs.as_unsigned() + pack;
     input += across % 2 * p.odd_columns + across / 2 * p.pixel_pitch + pack * 16;
 #pragma unroll 2
     for (; down < rows; down += rows_at_once)
@@ -133,7 +129,7 @@ template <class T>
 __device__ __forceinline__ void write_window(const NarrowTile& tile, const NarrowTile::Window& window,
                                              unsigned pack, const float (&sums)[2][2][4]) {
   const Narrow& p = tile.p;
-  const unsigned present = pack < value_of(p.out_packs) ? window.present : 0, half = lane_index() / 2 % 2;
+  const unsigned present = pack < p.out_packs.as_unsigned() ? window.present : 0, half = lane_index() / 2 % 2;
   // Adding -0 changes nothing, so it costs nothing.
   const auto rounded = [&](int place, int which, float first = -0.0F, float second = -0.0F) {
     const float* pair = &sums[place / 2][which][place % 2 * 2];
@@ -180,9 +176,9 @@ __global__ void __launch_bounds__(kBlock, 2) narrow_kernel(const __grid_constant
     store_shared(offsets + threadIdx.x * 4, p.offsets[threadIdx.x / kMostChunks][threadIdx.x % kMostChunks]);
   await_earlier_kernels();
 #pragma unroll 1
-  for (unsigned i = threadIdx.x; i < p.filter_rows * value_of(p.filter_packs); i += kBlock) {
+  for (unsigned i = threadIdx.x; i < p.filter_rows * p.filter_packs.as_unsigned(); i += kBlock) {
     const unsigned row = p.filter_packs.quotient(i);
-    copy_pack(filters + row * p.filter_pitch + (i - row * value_of(p.filter_packs)) * 16, p.w + i);
+    copy_pack(filters + row * p.filter_pitch + (i - row * p.filter_packs.as_unsigned()) * 16, p.w + i);
   }
   const uint32_t own_filters =
       filters + lane % 8 * p.filter_pitch + lane / 16 * (kReversed ? 16 : 8 * p.filter_pitch);
@@ -232,8 +228,8 @@ __global__ void __launch_bounds__(kBlock, 2) narrow_kernel(const __grid_constant
 __device__ __forceinline__ void fetch_gradients(const NarrowTile& tile, uint32_t gradients, uint32_t pixels) {
   const Narrow& p = tile.p;
 #pragma unroll 1
-  for (unsigned i = threadIdx.x; i < kWindows * value_of(p.out_packs); i += blockDim.x) {
-    const unsigned number = p.out_packs.quotient(i), pack = i - number * value_of(p.out_packs);
+  for (unsigned i = threadIdx.x; i < kWindows * p.out_packs.as_unsigned(); i += blockDim.x) {
+    const unsigned number = p.out_packs.quotient(i), pack = i - number * p.out_packs.as_unsigned();
     const NarrowTile::Window window = tile.window(number);
     const uint32_t to = gradients + number * p.gradient_pitch + pack * 16;
     const auto offset = [&](int place) {
@@ -313,7 +309,7 @@ __global__ void __launch_bounds__(kMostChunks / kChunksInWarp * kWarp, 2)
       own_gradients += 8 * p.gradient_pitch;
     }
   }
-  const unsigned filters = value_of(p.out_packs) * 8;
+  const unsigned filters = p.out_packs.as_unsigned() * 8;
   auto* own = reinterpret_cast<float2*>(p.partial_sums) +
               ((blockIdx.x * filters + lane / 4) * p.chunks + first_chunk) * 4 + lane % 4;
 #pragma unroll

@@ -38,8 +38,8 @@ struct RowsInMemory {
   __device__ __forceinline__ unsigned pixel_met(unsigned row) const {
     const unsigned line = across.quotient(row);
     const unsigned image = down.quotient(line);
-    return image * image_step + (line - image * static_cast<unsigned>(down.value())) * row_step +
-           (row - line * static_cast<unsigned>(across.value())) * column_step;
+    return image * image_step + (line - image * down.as_unsigned()) * row_step +
+           (row - line * across.as_unsigned()) * column_step;
   }
 
   // Starts to copy one pack of kCount rows, 32 apart. Those from `limit` on become zeros.

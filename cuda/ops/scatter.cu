@@ -61,7 +61,7 @@ struct Scatter {
   uint32_t outer, length;
   Divisor picks, inner;
 
-  __device__ uint32_t width() const { return uint32_t(inner.value()); }
+  __device__ uint32_t width() const { return inner.as_unsigned(); }
   __device__ bool valid(int64_t position) const { return uint64_t(position) < length; }
   int precision() const { return 62 - int(std::bit_width(uint64_t(picks.value()))); }
 };
@@ -77,7 +77,7 @@ struct AddFewPicks : Scatter<T> {
     const uint32_t line = this->inner.quotient(own);
     const uint32_t slab = this->picks.quotient(line);
     const uint32_t column = own - line * width;
-    const uint32_t size = uint32_t(this->picks.value()) * width;
+    const uint32_t size = this->picks.as_unsigned() * width;
     const int64_t position = this->index[own];
     if (!this->valid(position)) return;
     float sum = 0;
@@ -98,7 +98,7 @@ __global__ void __launch_bounds__(kBlock)
     scatter_in_block(const __grid_constant__ Scatter<T> s, int precision) {
   extern __shared__ unsigned long long shared_sums[];
   const uint32_t targets = s.length * s.width();
-  const uint32_t size = uint32_t(s.picks.value()) * s.width();
+  const uint32_t size = s.picks.as_unsigned() * s.width();
   const FixedSums sums{shared_sums, reinterpret_cast<uint32_t*>(shared_sums + targets), precision};
   const auto for_each_pick = [&](const auto& f) {
     constexpr int K = 4;

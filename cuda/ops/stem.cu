@@ -43,10 +43,9 @@ struct Stem {
   __device__ int offset(int k) const {
     if (k >= length) return 0;
     const int r = filter_row_values.quotient(k);
-    const int within = k - r * static_cast<int>(filter_row_values.value());
+    const int within = k - r * filter_row_values.as_int();
     const int s = channels.quotient(within);
-    return r * dilation_down * static_cast<int>(pitch.value()) + within +
-           s * (dilation_across - static_cast<int>(channels.value()));
+    return r * dilation_down * pitch.as_int() + within + s * (dilation_across - channels.as_int());
   }
 };
 
@@ -56,8 +55,8 @@ struct StemTile {
   __device__ StemTile(const Stem& p, int index) {
     const int band = p.tiles_across.quotient(index);
     image = p.tiles_down.quotient(band);
-    row = (band - image * static_cast<int>(p.tiles_down.value())) * kSide;
-    column = (index - band * static_cast<int>(p.tiles_across.value())) * kSide;
+    row = (band - image * p.tiles_down.as_int()) * kSide;
+    column = (index - band * p.tiles_across.as_int()) * kSide;
   }
 
   __device__ bool has(const Stem& p, int down, int across) const {
@@ -81,7 +80,7 @@ __device__ __forceinline__ void load_input(const Stem& p, const StemTile& tile, 
       const int i = first + j * kBlock;
       const int down = p.pitch.quotient(i);
       const unsigned row = top + down;
-      const unsigned at = left + i - down * static_cast<int>(p.pitch.value());
+      const unsigned at = left + i - down * p.pitch.as_int();
       const bool inside = i < p.input_values && row < static_cast<unsigned>(p.height) &&
                           at < static_cast<unsigned>(p.row_values);
       values[j] = inside ? image[row * p.row_values + at] : uint16_t{0};
@@ -113,7 +112,7 @@ __global__ void __launch_bounds__(kBlock, 4 / kUnits) stem_output_kernel(const _
   auto* offsets = reinterpret_cast<int4*>(filters + steps * 2 * kUnits * kWarp);  // [steps, members]
   auto* input = reinterpret_cast<uint16_t*>(offsets + steps * 4);
   const int worker = p.filter_groups.quotient(blockIdx.x);
-  const int first_filter = (blockIdx.x - worker * static_cast<int>(p.filter_groups.value())) * kUnits * kUnit;
+  const int first_filter = (blockIdx.x - worker * p.filter_groups.as_int()) * kUnits * kUnit;
   const int lane = threadIdx.x % kWarp;
   const int quad = lane / 4;
   const int member = lane % 4;
@@ -136,7 +135,7 @@ __global__ void __launch_bounds__(kBlock, 4 / kUnits) stem_output_kernel(const _
     filters[i * kWarp + lane] = same_bits<uint4>(pack);
   }
 
-  const int row_step = p.stride_down * static_cast<int>(p.pitch.value());
+  const int row_step = p.stride_down * p.pitch.as_int();
   for (int index = worker; index < p.tiles; index += p.workers) {
     const StemTile tile(p, index);
     __syncthreads();
@@ -195,7 +194,7 @@ __global__ void __launch_bounds__(kBlock, kUnits == 1 ? 3 : 2)
   uint4* dy = stem_shared;
   auto* input = reinterpret_cast<uint16_t*>(dy + kSide * kSide * kPitch);
   const int worker = p.filter_groups.quotient(blockIdx.x);
-  const int first_filter = (blockIdx.x - worker * static_cast<int>(p.filter_groups.value())) * kUnits * kUnit;
+  const int first_filter = (blockIdx.x - worker * p.filter_groups.as_int()) * kUnits * kUnit;
   const int lane = threadIdx.x % kWarp;
   const int quad = lane / 4;
   const int member = lane % 4;
@@ -237,7 +236,7 @@ __global__ void __launch_bounds__(kBlock, kUnits == 1 ? 3 : 2)
       }
 #pragma unroll
       for (int j = 0; j < kOctets; ++j) {
-        const uint16_t* value = input + row * p.stride_down * static_cast<int>(p.pitch.value()) + offsets[j];
+        const uint16_t* value = input + row * p.stride_down * p.pitch.as_int() + offsets[j];
         const uint32_t left = pair_of(value[0], value[p.stride_across]) & kept[0];
         const uint32_t right = pair_of(value[8 * p.stride_across], value[9 * p.stride_across]) & kept[1];
 #pragma unroll
