@@ -56,6 +56,7 @@ ballast_compile_in_batches(ballast-kernels kernels SOURCES ${small_kernels} SIZE
 target_compile_features(ballast-kernels PRIVATE cxx_std_20)
 target_compile_definitions(ballast-kernels PRIVATE BALLAST_KERNELS $<$<BOOL:${BALLAST_WITH_CUDA}>:BALLAST_WITH_CUDA>)
 target_include_directories(ballast-kernels PRIVATE ${ballast_include_dir})
+target_compile_options(ballast-kernels PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-include,ballast/cuda/executor/register_early.h>)
 target_link_libraries(ballast-kernels PRIVATE OpenMP::OpenMP_CXX)
 if(BUILD_SHARED_LIBS)
   set_target_properties(ballast-kernels PROPERTIES POSITION_INDEPENDENT_CODE ON)

@@ -12,8 +12,8 @@ namespace {
 // The driver maps streams onto 8 hardware queues by default, and each queue runs in order. nvJPEG has dozens
 // of streams, and one that shares a queue with a captured step waits for all of it. More queues take half a
 // second to start. The driver reads the variable first thing, and setenv() is safe only before there are
-// threads.
-[[gnu::constructor]] void ask_for_more_queues() { setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0); }
+// threads, so this comes before the program's globals.
+[[gnu::constructor(200)]] void ask_for_more_queues() { setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0); }
 
 }  // namespace
 #endif
