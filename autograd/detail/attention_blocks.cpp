@@ -100,7 +100,7 @@ int64_t scores_at_once(Device device) { return device == Device::CPU ? 1 << 17 :
 // Each block reads all keys, which takes some queries to repay. Sums over blocks follow from the shape alone.
 int64_t queries_at_once(const AttentionPlan& plan, Device device) {
   const int64_t most = std::max<int64_t>(scores_at_once(device) / plan.keys, 64);
-  return ceil_div(plan.queries, ceil_div(plan.queries, most));
+  return even_part(plan.queries, most);
 }
 
 template <class F>

@@ -116,8 +116,8 @@ class DepthSweep {
     // Parts are of nearly one size, since a backend may tune itself for each shape.
     const int64_t largest = std::max(slice_size(deep_) * plan_.taps.count, slice_size(flat_));
     const int64_t room = std::max<int64_t>(scratch_bytes / (largest * size_of(options_.dtype)), 1);
-    const int64_t depth = ceil_div(slices, ceil_div(slices, room));
-    const int64_t samples = ceil_div(batch, ceil_div(batch, std::max<int64_t>(room / slices, 1)));
+    const int64_t depth = even_part(slices, room);
+    const int64_t samples = even_part(batch, std::max<int64_t>(room / slices, 1));
     most_images_ = samples * depth;
     for (int64_t n = 0; n < batch; n += samples) {
       for (int64_t i = 0; i < slices; i += depth)

@@ -273,7 +273,7 @@ bool correlate(const Tensor& y, const Tensor& x, const Tensor& filters, Size2 pa
   // Filters that outgrow the cache must serve more tiles each time that they are read.
   const int64_t most = depth * output.channels > 128 * 128 ? 48 : 24;
   const Portion portion = portion_of(input.count, output.channels, kPanel, most);
-  const int64_t block = round_up(ceil_div(portion.tiles, ceil_div(portion.tiles, most)), 2);
+  const int64_t block = round_up(even_part(portion.tiles, most), 2);
   const int64_t ways = ceil_div(output.channels, portion.filters);
   const int64_t workers = ceil_div(input.count, portion.tiles) * ways;
   const std::vector<float> zeros(depth);

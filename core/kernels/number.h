@@ -81,4 +81,10 @@ BALLAST_INLINE constexpr T median_of(T a, T b, T c) {
 
 BALLAST_INLINE constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
+// The size of the fewest equal parts that are no larger than `most`.
+template <class I>
+constexpr I even_part(int64_t all, I most) {
+  return static_cast<I>(ceil_div(all, ceil_div(all, most)));
+}
+
 }  // namespace ballast::detail

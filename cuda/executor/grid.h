@@ -1,6 +1,5 @@
 #pragma once
 
-#include <ballast/core/kernels/number.h>
 #include <ballast/cuda/runtime/card_limits.h>
 #include <ballast/cuda/stream.h>
 
@@ -22,11 +21,6 @@ struct Grid {
   int threads;
   bool together = false;  // all blocks must be running at once
 };
-
-// The size of the fewest equal parts that are no larger than `most`, which fits an int.
-constexpr int even_part(int64_t all, int64_t most) {
-  return static_cast<int>(ceil_div(all, ceil_div(all, most)));
-}
 
 // How many threads should share a loop of `items`, each taking about `share`: part of a warp, or a block.
 int team_size(int64_t items, int share);

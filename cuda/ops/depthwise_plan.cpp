@@ -1,4 +1,3 @@
-#include <ballast/cuda/executor/grid.h>
 #include <ballast/cuda/ops/depthwise_plan.h>
 
 #include <algorithm>
@@ -79,7 +78,7 @@ void stage_planes(DepthwisePlan& plan, bool rows_divide) {
     const int64_t fitting = (kStagedBytes - halo) / (in_step + out_step);
     // A single tile stands for whole planes, which do not fit. Wide padding can leave most of a plane unread.
     if (fitting < 1 || fitting >= steps) return;
-    tile_steps = even_part(steps, fitting);
+    tile_steps = static_cast<int>(even_part(steps, fitting));
     const int bands = std::min(most_bands, tile_steps);
     tile_steps = divided_up(tile_steps, bands) * bands;
     if (tile_steps > fitting) tile_steps -= bands;
@@ -198,7 +197,7 @@ void fill_card(DepthwisePlan& plan, int64_t resident_blocks) {
   int64_t blocks = std::max<int64_t>(resident_blocks / plan.groups.value(), 1);  // for each group
   // The fewest workers that take no more rounds than `most` would.
   const auto workers_within = [&](int64_t most) {
-    return even_part(plan.images, std::max<int64_t>(most, 1));
+    return static_cast<int>(even_part(plan.images, std::max<int64_t>(most, 1)));
   };
   if (plan.staged) {
     plan.workers = workers_within(blocks / plan.tiles.value());

@@ -327,7 +327,7 @@ void run_weight_pass(const Convolution& p, GroupsPlan plan) {
             plan.shared_bytes, plan.warps * kWarp);
   const int64_t most_workers = std::max<int64_t>(
       resident_blocks(reinterpret_cast<const void*>(weight_kernel<T>), grid) / grid.blocks, 1);
-  plan.workers = even_part(plan.tiles, most_workers);
+  plan.workers = static_cast<int>(even_part(plan.tiles, most_workers));
   grid.blocks *= plan.workers;
   const Tensor sums = empty({plan.workers, 1, p.w.numel()}, {DType::Float32, Device::CUDA});
   plan.in.data = const_cast<void*>(read_bytes(p.x));

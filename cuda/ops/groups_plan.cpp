@@ -1,5 +1,4 @@
 #include <ballast/core/runtime/tensor_impl.h>
-#include <ballast/cuda/executor/grid.h>
 #include <ballast/cuda/ops/groups_plan.h>
 
 #include <algorithm>

@@ -113,36 +113,34 @@ template <bool kBackward>
 void run_short(const Tensor& result, const Tensor& dy, const Normalization& problem) {
   const ChannelGeometry& g = problem.geometry;
   if (result.numel() == 0) return;
-  with_float_type(result.dtype(), [&]<class T>(T) {
-    if constexpr (!std::is_same_v<T, double>) {
-      const bool interleaved = g.outer > 1;
-      const bool packable = !interleaved && g.inner % kPackSize<T> == 0 &&
-                            aligned(read<T>(problem.x), read<T>(dy), read<T>(result));
-      with_pack_size<T>(packable, [&](auto pack) {
-        constexpr int N = decltype(pack)::value;
-        constexpr int kMany = N > 1 ? 4 : 16;
-        constexpr int kFew = kMany / 4;
-        const auto length = static_cast<unsigned>(g.outer * g.inner / N);
-        const bool few = static_cast<int>(length) <= kFew * (interleaved ? 1 : 4);
-        const unsigned team = interleaved ? 1 : std::bit_ceil<unsigned>(ceil_div(length, few ? kFew : kMany));
-        const ShortVectors<T> p{
-            read<T>(problem.x),
-            read<T>(dy),
-            write<T>(result),
-            g.batches * g.channels,
-            static_cast<int>(length),
-            interleaved ? g.channels : N,
-            Divisor(interleaved ? g.channels : 1),
-            std::countr_zero(team),
-            problem.p == 2,
-            problem.add_eps,
-            problem.eps,
-            Reciprocal<float>::of(problem.add_eps ? std::sqrt(problem.eps) : problem.eps, 0, true)};
-        launch_kernel(few ? short_vectors_kernel<T, N, kFew, 4, kBackward>
-                          : short_vectors_kernel<T, N, kMany, 1, kBackward>,
-                      ceil_div(p.count * team, kBlock * (few ? 4 : 1)), p);
-      });
-    }
+  with_short_float(result.dtype(), [&]<class T>(T) {
+    const bool interleaved = g.outer > 1;
+    const bool packable = !interleaved && g.inner % kPackSize<T> == 0 &&
+                          aligned(read<T>(problem.x), read<T>(dy), read<T>(result));
+    with_pack_size<T>(packable, [&](auto pack) {
+      constexpr int N = decltype(pack)::value;
+      constexpr int kMany = N > 1 ? 4 : 16;
+      constexpr int kFew = kMany / 4;
+      const auto length = static_cast<unsigned>(g.outer * g.inner / N);
+      const bool few = static_cast<int>(length) <= kFew * (interleaved ? 1 : 4);
+      const unsigned team = interleaved ? 1 : std::bit_ceil<unsigned>(ceil_div(length, few ? kFew : kMany));
+      const ShortVectors<T> p{
+          read<T>(problem.x),
+          read<T>(dy),
+          write<T>(result),
+          g.batches * g.channels,
+          static_cast<int>(length),
+          interleaved ? g.channels : N,
+          Divisor(interleaved ? g.channels : 1),
+          std::countr_zero(team),
+          problem.p == 2,
+          problem.add_eps,
+          problem.eps,
+          Reciprocal<float>::of(problem.add_eps ? std::sqrt(problem.eps) : problem.eps, 0, true)};
+      launch_kernel(few ? short_vectors_kernel<T, N, kFew, 4, kBackward>
+                        : short_vectors_kernel<T, N, kMany, 1, kBackward>,
+                    ceil_div(p.count * team, kBlock * (few ? 4 : 1)), p);
+    });
   });
 }
 

@@ -353,7 +353,7 @@ void convolve_stem(ConvolutionPass pass, const Convolution& given) {
       with_half_type(problem.x.dtype(), [&]<class T>(T) { return stem_kernel<T>(forward, units); });
   Grid grid(0, std::max(operand_packs * 16 + p.input_values * 2, forward ? 0 : units * kUnit * p.length * 4));
   const int64_t most_workers = std::max<int64_t>(resident_blocks(kernel, grid) / p.filter_groups.value(), 1);
-  p.workers = even_part(p.tiles, most_workers);
+  p.workers = static_cast<int>(even_part(p.tiles, most_workers));
 
   const int64_t rows = reverse ? p.filters : 1;  // add_filter_sums() transposes
   const Tensor sums =
